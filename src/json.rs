@@ -1,0 +1,129 @@
+//! JSON handled exactly: numbers keep their digits, objects their order, and depth is bounded.
+
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::limits;
+
+#[derive(Debug, thiserror::Error)]
+pub enum JsonError {
+    #[error("JSON is nested deeper than {} levels", limits::JSON_DEPTH)]
+    TooDeep,
+    #[error(transparent)]
+    Syntax(#[from] serde_json::Error),
+}
+
+/// Parses one JSON document of at most [`limits::JSON_DEPTH`] levels.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, JsonError> {
+    if depth(text) > limits::JSON_DEPTH {
+        // The syntax comes first, or prose full of brackets would count as deep JSON.
+        serde_json::from_str::<IgnoredAny>(text)?;
+        return Err(JsonError::TooDeep);
+    }
+    let mut parser = serde_json::Deserializer::from_str(text);
+    parser.disable_recursion_limit();
+    let value = T::deserialize(&mut parser)?;
+    parser.end()?;
+    Ok(value)
+}
+
+/// `text` as a JSON string, quotes included.
+pub fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// serde_json's own limit is fixed at 128 levels, so ours is measured ahead of it.
+fn depth(text: &str) -> usize {
+    let (mut deepest, mut level) = (0, 0_usize);
+    let (mut in_string, mut escaped) = (false, false);
+    for byte in text.bytes() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' if in_string => escaped = true,
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => level += 1,
+            b']' | b'}' if !in_string => level = level.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(level);
+    }
+    deepest
+}
+
+/// A stored value. It remembers whether it is JSON, so that only its first hit has to look.
+#[derive(Clone, Default)]
+pub struct Payload {
+    bytes: Bytes,
+    is_json: OnceLock<bool>,
+}
+
+impl Payload {
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The value as JSON text: itself if it is JSON, else a string that holds it.
+    pub fn to_json(&self) -> Bytes {
+        let is_json = self.is_json.get_or_init(|| {
+            str::from_utf8(&self.bytes).is_ok_and(|text| parse::<IgnoredAny>(text).is_ok())
+        });
+        if *is_json {
+            self.bytes.clone()
+        } else {
+            quote(&String::from_utf8_lossy(&self.bytes)).into()
+        }
+    }
+}
+
+impl From<Bytes> for Payload {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, is_json: OnceLock::new() }
+    }
+}
+
+/// Shows the size alone: values stay out of logs.
+impl std::fmt::Debug for Payload {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Payload({} bytes)", self.bytes.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn nested(levels: usize) -> String {
+        "[".repeat(levels) + &"]".repeat(levels)
+    }
+
+    #[test]
+    fn depth_is_accepted_up_to_the_limit_and_refused_past_it() {
+        assert!(parse::<Value>(&nested(256)).is_ok());
+        assert!(matches!(parse::<Value>(&nested(257)), Err(JsonError::TooDeep)));
+        assert!(matches!(parse::<Value>(&nested(1_000_000)), Err(JsonError::TooDeep)));
+    }
+
+    #[test]
+    fn brackets_in_strings_are_not_depth() {
+        assert!(parse::<Value>(&quote(&format!("\"\\{}", "[".repeat(300)))).is_ok());
+    }
+
+    #[test]
+    fn numbers_keep_their_digits_and_objects_their_order() {
+        let text = r#"{"z":9007199254740993,"a":0.123456789012345678901234567890}"#;
+        assert_eq!(parse::<Value>(text).unwrap().to_string(), text);
+    }
+
+    #[test]
+    fn bytes_that_are_not_json_become_a_string() {
+        let as_json = |bytes: &'static [u8]| Payload::from(Bytes::from(bytes)).to_json();
+        assert_eq!(as_json(b"{\"a\": 1}"), "{\"a\": 1}");
+        assert_eq!(as_json(b"1, \"IsSuccess\": false"), r#""1, \"IsSuccess\": false""#);
+        assert_eq!(as_json(b""), "\"\"");
+        assert_eq!(as_json(b"\"\xff\""), "\"\\\"\u{fffd}\\\"\"");
+    }
+}

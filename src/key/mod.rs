@@ -1,0 +1,20 @@
+//! How keys are spelled.
+//!
+//! A task's key `customer:42` is the *app key* `custom:customer:42`, which is what an SDK asks for.
+//! daprd puts its prefix in front, so a store holds the *stored key* `orders||custom:customer:42`.
+
+/// The namespace of cache entries among an app's keys.
+pub const CUSTOM: &str = "custom:";
+
+/// Deleting the app key `cache-tag:<tag>` invalidates that tag.
+pub const TAG: &str = "cache-tag:";
+
+/// What daprd writes between its prefix and an app key. It refuses keys that contain it.
+pub const SEPARATOR: &str = "||";
+
+/// The app key inside a stored key. An actor's or a workflow's key has several separators, and no
+/// app key.
+pub fn app_key(stored_key: &str) -> Option<&str> {
+    let rest = stored_key.split_once(SEPARATOR).map_or(stored_key, |(_, rest)| rest);
+    (!rest.contains(SEPARATOR)).then_some(rest)
+}

@@ -1,0 +1,16 @@
+//! Cache-aside for Dapr: two doors onto one cache.
+//!
+//! The product is the `dapr-cache-aside` binary. The library serves that binary, its tests and its
+//! benchmarks, and its API may change in any release.
+
+// Input must never be able to stop the process.
+#![warn(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+pub mod mapping;
+
+pub mod store;
+
+pub mod json;
+pub mod key;
+pub mod limits;
+pub mod properties;

@@ -1,0 +1,27 @@
+//! The bounds that users can meet. `docs/guarantees.md` lists the same figures.
+
+use std::time::Duration;
+
+const MIB: usize = 1024 * 1024;
+
+pub const KEY_BYTES: usize = 8 * 1024;
+pub const REQUEST_BODY_BYTES: usize = 4 * MIB;
+
+/// The largest reply that daprd accepts from a component.
+pub const COMPONENT_REPLY_BYTES: usize = 4 * MIB;
+
+/// Leaves room in a component reply for the value's key, etag and metadata.
+pub const VALUE_BYTES: usize = COMPONENT_REPLY_BYTES - 2 * KEY_BYTES;
+
+/// Counted after decompression.
+pub const SOURCE_REPLY_BYTES: usize = 32 * MIB;
+
+pub const JSON_DEPTH: usize = 256;
+pub const LOADS_PER_SOURCE: usize = 256;
+pub const QUEUED_LOADS_PER_SOURCE: usize = 4096;
+
+/// Dapr's own ceiling for `ttlInSeconds`.
+pub const TTL_SECONDS: u64 = i32::MAX as u64;
+
+/// How long a store call that cannot be bypassed may take. The caller hears within 5 s.
+pub const STORE_CALL: Duration = Duration::from_millis(4500);

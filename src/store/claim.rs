@@ -1,0 +1,104 @@
+//! The right to load a key and store the result.
+//!
+//! Each key has a list of claims, oldest first. A load claims *before* it calls the source, and can
+//! fill only while it is listed. Three rules then give the cache its promises:
+//!
+//! - A write empties the list, so a load that began before the write stores nothing.
+//! - A fill removes its own claim and all earlier ones, so an older load never replaces a newer.
+//! - A claim that is listed now has seen no write since it began, so a caller may wait for it.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+
+use super::{Consistency, Entry, Need, Origin, StoreError};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ClaimId {
+    /// Equal for the loads of one process that would send the same request.
+    pub group: u64,
+    /// Random.
+    pub serial: u64,
+}
+
+/// Which running loads a claim gives way to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    /// To a usable value, and to any running load with the same tags.
+    AfterAny,
+    /// To a usable value, and to loads of its own group. A caller that has waited in vain once asks
+    /// for this, or a failing source would be tried by one waiter after another.
+    AfterGroup,
+    /// To nothing: a forced refresh.
+    Now,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Claim<'a> {
+    pub key: &'a str,
+    pub id: ClaimId,
+    pub turn: Turn,
+    /// The fill will carry these tags, and invalidating one of them voids the claim.
+    pub need: Need<'a>,
+    /// The etag of an entry that is due for a refresh, and so does not count as usable.
+    pub replaces: Option<&'a str>,
+    /// How long the filled entry would be kept: its TTL and its stale window.
+    pub lifetime: Option<Duration>,
+    /// The longest that the load can take.
+    pub load_limit: Duration,
+    pub consistency: Consistency,
+}
+
+impl Claim<'_> {
+    /// Whether `entry` makes this load unnecessary.
+    pub fn is_met_by(&self, entry: &Entry, now: Instant) -> bool {
+        self.turn != Turn::Now
+            && entry.is_fresh(now)
+            && entry.suits(self.need)
+            && self.replaces != Some(&entry.etag)
+    }
+}
+
+pub enum Claimed {
+    /// A usable value is there after all.
+    Value(Arc<Entry>),
+    Permit(Box<dyn Permit>),
+    Wait(Wait),
+}
+
+/// Another load is running. Where several are, this is the newest that the claim gives way to.
+pub struct Wait {
+    pub on: ClaimId,
+    /// Does nothing until it is polled: most waiters share the load's result in memory instead.
+    pub ended: BoxFuture<'static, Ended>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ended {
+    /// The claim has left the list: filled, released or voided.
+    Gone,
+    /// Its holder stopped renewing it, or the store can no longer tell.
+    Lapsed,
+}
+
+/// A listed claim. Dropping it releases the claim and wakes its waiters.
+#[async_trait]
+pub trait Permit: Send {
+    /// Stores the value with its TTL in one step and returns the new entry, or returns `None` if
+    /// the claim is no longer listed: the fill is *fenced*.
+    async fn fill(self: Box<Self>, fill: Fill) -> Result<Option<Arc<Entry>>, StoreError>;
+}
+
+#[derive(Clone)]
+pub struct Fill {
+    pub data: Bytes,
+    pub origin: Origin,
+    /// `None` is no expiry, whatever default TTL the Component has.
+    pub ttl: Option<Duration>,
+    /// How long the entry is kept after its TTL.
+    pub stale_for: Duration,
+    pub consistency: Consistency,
+}

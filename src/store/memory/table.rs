@@ -1,0 +1,203 @@
+//! The embedded store's entries, and the accounting that bounds them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, SystemTime},
+};
+
+use tokio::time::Instant;
+
+use crate::store::{Entry, stamp::Stamps};
+
+/// What an entry costs beyond its key and value: its structs, its share of three indexes at their
+/// emptiest, and the allocator's rounding.
+const ENTRY_OVERHEAD: u64 = 640;
+const TAG_OVERHEAD: u64 = 192;
+
+/// Each insert frees this many expired entries, so that they go without a background task.
+const EXPIRED_PER_INSERT: usize = 8;
+
+pub(super) struct Slot {
+    pub entry: Arc<Entry>,
+    stamps: Stamps,
+    expires: Option<Instant>,
+    weight: u64,
+    /// Its etag, which also tells apart entries that expire at the same instant.
+    version: u64,
+    queued_as: u64,
+    was_read: AtomicBool,
+}
+
+impl Slot {
+    pub fn new(
+        key: &str,
+        mut entry: Entry,
+        stamps: Stamps,
+        lifetime: Option<Duration>,
+        version: u64,
+    ) -> Self {
+        entry.etag = version.to_string();
+        entry.tags = stamps.tags();
+        let validator = entry.origin.as_ref().and_then(|origin| origin.validator.as_ref());
+        let text = key.len() + entry.data.bytes().len() + validator.map_or(0, String::len);
+        let tags: u64 = entry.tags.iter().map(|tag| 3 * tag.len() as u64 + TAG_OVERHEAD).sum();
+        Self {
+            entry: Arc::new(entry),
+            stamps,
+            expires: lifetime.map(|lifetime| Instant::now() + lifetime),
+            weight: text as u64 + tags + ENTRY_OVERHEAD,
+            version,
+            queued_as: version,
+            was_read: AtomicBool::new(false),
+        }
+    }
+
+    fn is_live(&self) -> bool {
+        self.expires.is_none_or(|end| Instant::now() < end) && self.stamps.are_current()
+    }
+
+    /// The part of its weight that eviction cannot free: nothing could load an explicit write again.
+    fn pinned_weight(&self) -> u64 {
+        if self.entry.origin.is_none() { self.weight } else { 0 }
+    }
+}
+
+pub(super) struct Table {
+    slots: HashMap<Arc<str>, Slot>,
+    /// Loaded entries, next to be evicted first. One that was read meanwhile gets a second chance.
+    evictable: BTreeMap<u64, Arc<str>>,
+    expiring: BTreeMap<(Instant, u64), Arc<str>>,
+    limit: u64,
+    weight: u64,
+    pinned_weight: u64,
+    last_version: u64,
+    /// Whether a tag was invalidated since the table was last searched for entries that it voided.
+    pub may_hold_void_entries: bool,
+}
+
+impl Table {
+    pub fn new(limit: u64) -> Self {
+        Self {
+            slots: HashMap::new(),
+            evictable: BTreeMap::new(),
+            expiring: BTreeMap::new(),
+            limit,
+            weight: 0,
+            pinned_weight: 0,
+            last_version: 0,
+            may_hold_void_entries: false,
+        }
+    }
+
+    pub fn weight(&self) -> u64 {
+        self.weight
+    }
+
+    /// At least the clock in microseconds, so an etag from before a restart matches nothing after.
+    pub fn next_version(&mut self) -> u64 {
+        let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+        self.last_version = u64::try_from(clock).unwrap_or(0).max(self.last_version + 1);
+        self.last_version
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Arc<Entry>> {
+        let slot = self.slots.get(key).filter(|slot| slot.is_live())?;
+        // Readers of a hot entry only load the flag, so they do not fight over its cache line.
+        if !slot.was_read.load(Ordering::Relaxed) {
+            slot.was_read.store(true, Ordering::Relaxed);
+        }
+        Some(&slot.entry)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.slots.keys()
+    }
+
+    /// Whether eviction can make room once each key has its new slot, or none.
+    pub fn admits<'a>(
+        &mut self,
+        changes: impl Iterator<Item = (&'a str, Option<&'a Slot>)> + Clone,
+    ) -> bool {
+        let fits = |table: &Self| {
+            let replaced = changes.clone().filter_map(|(key, _)| table.slots.get(key));
+            let freed: u64 = replaced.map(Slot::pinned_weight).sum();
+            let added: u64 = changes.clone().filter_map(|(_, slot)| Some(slot?.weight)).sum();
+            table.pinned_weight - freed + added <= table.limit
+        };
+        fits(self) || {
+            self.remove_expired(usize::MAX);
+            self.remove_void();
+            fits(self)
+        }
+    }
+
+    /// Call [`admits`](Self::admits) first, under the same lock.
+    pub fn insert(&mut self, key: &str, slot: Slot) {
+        self.remove(key);
+        self.remove_expired(EXPIRED_PER_INSERT);
+        while self.weight + slot.weight > self.limit && self.evict_one() {}
+
+        let key: Arc<str> = key.into();
+        self.weight += slot.weight;
+        self.pinned_weight += slot.pinned_weight();
+        if slot.entry.origin.is_some() {
+            self.evictable.insert(slot.queued_as, key.clone());
+        }
+        if let Some(expires) = slot.expires {
+            self.expiring.insert((expires, slot.version), key.clone());
+        }
+        self.slots.insert(key, slot);
+    }
+
+    /// Returns whether the key held a value.
+    pub fn remove(&mut self, key: &str) -> bool {
+        let Some(slot) = self.slots.remove(key) else { return false };
+        self.weight -= slot.weight;
+        self.pinned_weight -= slot.pinned_weight();
+        self.evictable.remove(&slot.queued_as);
+        if let Some(expires) = slot.expires {
+            self.expiring.remove(&(expires, slot.version));
+        }
+        slot.is_live()
+    }
+
+    fn remove_expired(&mut self, at_most: usize) -> bool {
+        let now = Instant::now();
+        let expired = self.expiring.iter().take_while(|((expires, _), _)| *expires <= now);
+        let keys: Vec<_> = expired.take(at_most).map(|(_, key)| key.clone()).collect();
+        for key in &keys {
+            self.remove(key);
+        }
+        !keys.is_empty()
+    }
+
+    fn remove_void(&mut self) {
+        if std::mem::take(&mut self.may_hold_void_entries) {
+            let void = self.slots.iter().filter(|(_, slot)| !slot.stamps.are_current());
+            for key in void.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+                self.remove(&key);
+            }
+        }
+    }
+
+    fn evict_one(&mut self) -> bool {
+        if self.remove_expired(1) {
+            return true;
+        }
+        while let Some((_, key)) = self.evictable.pop_first() {
+            let back_of_queue = self.next_version();
+            let Some(slot) = self.slots.get_mut(&key) else { continue };
+            if !std::mem::take(slot.was_read.get_mut()) {
+                self.remove(&key);
+                return true;
+            }
+            slot.queued_as = back_of_queue;
+            self.evictable.insert(back_of_queue, key);
+        }
+        false
+    }
+}

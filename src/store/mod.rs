@@ -1,0 +1,122 @@
+//! Where entries live. One contract suite, `tests/store`, runs against every implementation.
+//!
+//! A store never decides what to load. It keeps values, and it keeps *claims*, because a claim is
+//! only worth something if every write to its key voids it in the same atomic step.
+
+mod claim;
+mod entry;
+mod local_claims;
+pub mod memory;
+mod stamp;
+mod write;
+
+use std::{collections::HashMap, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub use self::{
+    claim::{Claim, ClaimId, Claimed, Ended, Fill, Permit, Turn, Wait},
+    entry::{Entry, Form, Need, Origin},
+    write::{Change, Concurrency, Precondition, Ttl, Write},
+};
+
+/// Dapr's request or response metadata. Only a store behind the sidecar looks inside.
+pub type Metadata = HashMap<String, String>;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Consistency {
+    #[default]
+    Eventual,
+    /// A read skips any local copy, and a write waits for the store's replicas.
+    Strong,
+}
+
+/// No message holds a key or a value, since messages are logged.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// The store did not answer, or cannot serve now. A write may or may not have happened.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    #[error("the etag does not match, or a first write found a value")]
+    EtagMismatch,
+    #[error("the etag is not one that this store issues")]
+    EtagInvalid,
+    /// There is no room. Nothing was written.
+    #[error("{0}")]
+    Full(String),
+    /// The store is well, but cannot do this. Nothing was written.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// One page of a Dapr state query.
+#[derive(Default)]
+pub struct QueryPage {
+    pub items: Vec<QueryItem>,
+    pub token: String,
+    pub metadata: Metadata,
+}
+
+pub struct QueryItem {
+    pub key: String,
+    pub data: Bytes,
+    pub etag: String,
+    pub error: String,
+}
+
+/// Keys are stored keys, prefix included. The cache puts a deadline on every call, so any of these
+/// futures may be dropped at any await.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Whether an entry keeps its [`Origin`], stale window and tags. Otherwise it is a bare value.
+    fn keeps_annotations(&self) -> bool {
+        true
+    }
+
+    /// What an `Eventual` [`get`](Self::get) would return, if that is a value and takes no I/O to
+    /// know. This is the hot path.
+    fn peek(&self, key: &str) -> Option<Arc<Entry>>;
+
+    /// The entry, fresh or within its stale window. One with an invalidated tag is absent.
+    async fn get(
+        &self,
+        key: &str,
+        consistency: Consistency,
+        metadata: &Metadata,
+    ) -> Result<Option<Arc<Entry>>, StoreError>;
+
+    /// Sets or deletes one key. If it takes effect, it voids every claim on that key.
+    async fn write(&self, write: Write) -> Result<(), StoreError>;
+
+    /// Applies all the writes in order, or none. Each sees the ones before it.
+    async fn transact(&self, writes: Vec<Write>, metadata: Metadata) -> Result<(), StoreError>;
+
+    /// Asks for the right to load a key. If the future is dropped, no claim stays behind.
+    async fn claim(&self, claim: Claim<'_>) -> Result<Claimed, StoreError>;
+
+    /// Voids every entry and claim that carries `tag`, under any prefix, in constant time.
+    async fn invalidate_tag(&self, tag: &str) -> Result<(), StoreError>;
+
+    /// Deletes the keys that start with `prefix` and pass `matches`, and voids their claims.
+    /// Returns how many held a value.
+    async fn delete_matching(
+        &self,
+        prefix: &str,
+        matches: &(dyn for<'key> Fn(&'key str) -> bool + Sync),
+    ) -> Result<u64, StoreError>;
+
+    /// Runs a Dapr state query, given as JSON.
+    async fn query(&self, _query: String, _metadata: Metadata) -> Result<QueryPage, StoreError> {
+        Err(StoreError::Refused(
+            "this store has no query API; to query, wrap a store that has one with backingStore"
+                .to_owned(),
+        ))
+    }
+
+    /// Succeeds if the store can serve now.
+    async fn ping(&self) -> Result<(), StoreError>;
+
+    /// The memory that entries take in this process, as counted against `memoryLimit`.
+    fn resident_bytes(&self) -> u64;
+}

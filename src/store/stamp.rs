@@ -1,0 +1,111 @@
+//! Tags inside one process.
+//!
+//! Everything that carries a tag shares that tag's current stamp. Invalidating the tag voids the
+//! stamp, which voids them all at once; the next user of the tag gets a new one.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+
+#[derive(Default)]
+pub(super) struct Tags {
+    current: Mutex<HashMap<String, Weak<Stamp>>>,
+}
+
+struct Stamp {
+    tag: String,
+    void: AtomicBool,
+    tags: Weak<Tags>,
+}
+
+/// The stamps that an entry or a claim carries.
+#[derive(Clone, Default)]
+pub(super) struct Stamps(Vec<Arc<Stamp>>);
+
+impl Tags {
+    pub fn stamp(self: &Arc<Self>, tags: &[String]) -> Stamps {
+        Stamps(tags.iter().map(|tag| self.stamp_one(tag)).collect())
+    }
+
+    fn stamp_one(self: &Arc<Self>, tag: &str) -> Arc<Stamp> {
+        let mut current = self.current.lock();
+        current.get(tag).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let void = AtomicBool::new(false);
+            let stamp = Arc::new(Stamp { tag: tag.to_owned(), void, tags: Arc::downgrade(self) });
+            current.insert(tag.to_owned(), Arc::downgrade(&stamp));
+            stamp
+        })
+    }
+
+    pub fn invalidate(&self, tag: &str) {
+        let mut current = self.current.lock();
+        let stamp = current.remove(tag).as_ref().and_then(Weak::upgrade);
+        if let Some(stamp) = &stamp {
+            stamp.void.store(true, Ordering::SeqCst);
+        }
+        // Ours may be the last reference, and dropping that takes the lock.
+        drop(current);
+    }
+}
+
+/// A tag is forgotten with the last thing that carried it.
+impl Drop for Stamp {
+    fn drop(&mut self) {
+        if let Some(tags) = self.tags.upgrade() {
+            let mut current = tags.current.lock();
+            if current.get(&self.tag).is_some_and(|stamp| stamp.strong_count() == 0) {
+                current.remove(&self.tag);
+            }
+        }
+    }
+}
+
+impl Stamps {
+    pub fn are_current(&self) -> bool {
+        self.0.iter().all(|stamp| !stamp.void.load(Ordering::SeqCst))
+    }
+
+    pub fn tags(&self) -> Vec<String> {
+        self.0.iter().map(|stamp| stamp.tag.clone()).collect()
+    }
+}
+
+impl PartialEq for Stamps {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().map(Arc::as_ptr).eq(other.0.iter().map(Arc::as_ptr))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_is_forgotten_with_its_last_carrier() {
+        let tags = Arc::new(Tags::default());
+        let first = tags.stamp(&["a".to_owned()]);
+        let second = tags.stamp(&["a".to_owned()]);
+        drop(first);
+        assert_eq!(tags.current.lock().len(), 1);
+        drop(second);
+        assert_eq!(tags.current.lock().len(), 0);
+    }
+
+    #[test]
+    fn dropping_a_void_stamp_leaves_its_successor_in_force() {
+        let tags = Arc::new(Tags::default());
+        let old = tags.stamp(&["a".to_owned()]);
+        tags.invalidate("a");
+        let new = tags.stamp(&["a".to_owned()]);
+        drop(old);
+        assert!(new.are_current());
+        tags.invalidate("a");
+        assert!(!new.are_current());
+    }
+}
