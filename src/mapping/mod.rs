@@ -1,5 +1,13 @@
 //! User-written logic around a task: C# scripts and native expressions.
 
 mod context;
+mod error;
+mod expression;
+mod key;
+mod path;
+mod transform;
 
 pub use context::{Context, TaskResult};
+pub use error::MappingError;
+pub use key::KeyExpression;
+pub use transform::{InputTransform, OutputTransform};
