@@ -5,9 +5,11 @@ mod error;
 mod expression;
 mod key;
 mod path;
+mod script;
 mod transform;
 
 pub use context::{Context, TaskResult};
 pub use error::MappingError;
 pub use key::KeyExpression;
+pub use script::{Role, Script, ScriptHost, ScriptTask, SourceFile};
 pub use transform::{InputTransform, OutputTransform};

@@ -1,7 +1,12 @@
 //! Expressions, transforms and C# scripts, through the mapping layer's public API.
 
+mod csharp;
+mod environment;
 mod expressions;
 mod generated;
+mod isolation;
+mod script_api;
+mod script_values;
 mod transforms;
 
 use std::collections::BTreeMap;
