@@ -7,6 +7,7 @@ mod claim;
 mod entry;
 mod local_claims;
 pub mod memory;
+pub mod redis;
 mod stamp;
 mod write;
 

@@ -1,0 +1,138 @@
+//! Claims a key, or finds out whom to wait for.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use redis::Value;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Shared,
+    net::{Mode, decode},
+    permit::{Listing, RedisPermit, TERM, Ticket, group_text, id_text, parse_id},
+    read::Found,
+    script,
+    tags::Keep,
+};
+use crate::store::{Claim, ClaimId, Claimed, Ended, Entry, Form, StoreError, Turn, Wait};
+
+/// Where Redis sends no notices, a waiter looks again after a tenth of the time that it has waited,
+/// within these bounds.
+const SHORTEST_POLL: Duration = Duration::from_millis(10);
+const LONGEST_POLL: Duration = Duration::from_millis(200);
+
+/// Everything that a claim's answer depends on. Callers that agree on it can share one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Question {
+    key: String,
+    /// The only group that it gives way to, if there is only one.
+    group: Option<u64>,
+    form: Form,
+    tags: Vec<String>,
+    replaces: Option<String>,
+}
+
+#[derive(Clone)]
+pub enum Answer {
+    Value(Arc<Entry>),
+    /// To the caller that asked, this may be its own.
+    Running(ClaimId),
+}
+
+impl Shared {
+    pub(super) async fn claim(self: &Arc<Self>, claim: Claim<'_>) -> Result<Claimed, StoreError> {
+        let mut permit = None;
+        let ask = self.ask(&claim, &mut permit);
+        let answer = if claim.turn == Turn::Now {
+            ask.await
+        } else {
+            let question = Question {
+                key: claim.key.to_owned(),
+                group: (claim.turn == Turn::AfterGroup).then_some(claim.id.group),
+                form: claim.need.form,
+                tags: claim.need.tags.to_vec(),
+                replaces: claim.replaces.map(str::to_owned),
+            };
+            self.claims.share(question, ask).await
+        };
+        Ok(match (permit, answer?) {
+            (Some(permit), _) => Claimed::Permit(Box::new(permit)),
+            (None, Answer::Value(entry)) => Claimed::Value(entry),
+            (None, Answer::Running(on)) => {
+                let ended = self.clone().ended(claim.key.to_owned(), on).boxed();
+                Claimed::Wait(Wait { on, ended })
+            }
+        })
+    }
+
+    /// Whether a value suits is decided here, because its tags lie in other slots. One that does not
+    /// is named in the next attempt, so each further attempt takes a new write by someone else.
+    async fn ask(
+        self: &Arc<Self>,
+        claim: &Claim<'_>,
+        permit: &mut Option<RedisPermit>,
+    ) -> Result<Answer, StoreError> {
+        let mut passed_over = claim.replaces.map(str::to_owned);
+        let ticket = Ticket::new(claim);
+        loop {
+            let stamps =
+                self.stamp(claim.need.tags, Keep::outliving(Some(claim.load_limit))).await?;
+            let call = script::CLAIM
+                .on([claim.key])
+                .text(&ticket.id)
+                .text(stamps.fingerprint())
+                .millis(TERM)
+                .millis(ticket.placeholder_lifetime)
+                .flag(claim.turn == Turn::Now)
+                .optional((claim.turn == Turn::AfterGroup).then(|| group_text(claim.id)))
+                .optional(passed_over.map(|version| format!("={version}")));
+
+            // From here on the claim may be listed, whether or not we stay for the reply.
+            let listing = Listing::new(self.clone(), ticket.clone());
+            let reply = self.router.run::<(String, Value)>(&call, Mode::Plain).await?;
+            let (outcome, detail) = reply.value;
+            if outcome == "listed" {
+                let key_life = decode::<Option<u64>>(detail)?;
+                *permit = Some(RedisPermit::new(listing, stamps, &reply.link, key_life));
+                return Ok(Answer::Running(claim.id));
+            }
+            listing.disarm();
+            if outcome == "wait" {
+                return Ok(Answer::Running(parse_id(&decode::<String>(detail)?)?));
+            }
+            let found = Found::parse(detail, reply.sent)?;
+            if claim.is_met_by(&found.entry, Instant::now())
+                && self.are_current(&found.stamps, found.keeps_tags()).await?
+            {
+                return Ok(Answer::Value(Arc::new(found.entry)));
+            }
+            passed_over = Some(found.entry.etag);
+        }
+    }
+
+    /// One of this process's waiters watches for all of them. If it leaves, another takes over.
+    async fn ended(self: Arc<Self>, key: String, id: ClaimId) -> Ended {
+        let end = self.waits.join((key.clone(), id));
+        let watch = async || self.watch_claim(&key, id).await.unwrap_or(Ended::Lapsed);
+        *end.get_or_init(watch).await
+    }
+
+    /// Redis sends one notice for each read, and a renewal uses it up, so every notice is followed
+    /// by another read. A claim lapses without a notice, so its deadline counts as one.
+    async fn watch_claim(&self, key: &str, id: ClaimId) -> Result<Ended, StoreError> {
+        let call = script::TIME_LEFT.on([key]).text(id_text(id));
+        let began = Instant::now();
+        loop {
+            let change = self.local.watch(key);
+            let reply = self.router.run::<Option<u64>>(&call, Mode::Tracked).await?;
+            let time_left = match reply.value {
+                None => return Ok(Ended::Gone),
+                Some(0) => return Ok(Ended::Lapsed),
+                Some(millis) => Duration::from_millis(millis),
+            };
+            let poll = (began.elapsed() / 10).clamp(SHORTEST_POLL, LONGEST_POLL);
+            let pause = if reply.proof.is_some() { time_left } else { time_left.min(poll) };
+            let _ = timeout(pause, change.fired()).await;
+        }
+    }
+}

@@ -1,0 +1,107 @@
+-- Goes in front of every script that handles an entry. It is the only code that knows the layout
+-- of the hash, which docs/redis.md describes.
+--
+-- Three habits keep a script from stopping halfway, or from running on where it should stop:
+-- - It decides everything before its first write.
+-- - That write is one that Redis refuses at `maxmemory`. After any write, Redis refuses no more.
+-- - It never deletes a hash to write it anew. In a migrating slot, the second step would fail.
+
+local PLACEHOLDER = '0'
+
+-- Our fields count only while `ca:for` equals `version`, so a foreign write voids them all.
+local NOTES = { 'ca:for', 'ca:claims', 'ca:fresh', 'ca:status', 'ca:form', 'ca:validator', 'ca:tags' }
+
+local function micros()
+  local time = redis.call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
+local function millis()
+  return math.floor(micros() / 1000)
+end
+
+-- Lua's own conversion keeps 14 digits, and a version has 16.
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+-- Everything about a key but its data. `version` is nil without a value, and empty for a string.
+local function open(key)
+  local record = { key = key, kind = redis.call('TYPE', key).ok, claims = '' }
+  if record.kind == 'string' then
+    record.version = ''
+  elseif record.kind == 'hash' then
+    local fields = redis.call('HMGET', key, 'version', unpack(NOTES))
+    local version = fields[1]
+    record.is_alien = not (version and version:find('^%d+$'))
+    record.version = version ~= PLACEHOLDER and version or nil
+    record.has_notes = version and fields[2] == version
+    if record.has_notes then
+      record.claims = fields[3] or ''
+      record.fresh, record.status, record.form, record.validator, record.tags = unpack(fields, 4)
+    end
+  else
+    record.is_alien = record.kind ~= 'none'
+  end
+  return record
+end
+
+local function refuse_alien(record)
+  return redis.error_reply('ALIEN ' .. record.kind)
+end
+
+local function is_fresh(record)
+  return record.version and (not record.fresh or tonumber(record.fresh) > millis())
+end
+
+local function next_version(record)
+  return digits(math.max(micros(), (tonumber(record.version) or 0) + 1))
+end
+
+-- The reply that `Found` in read.rs takes apart.
+local function describe(record)
+  local data
+  if record.kind == 'string' then
+    data = redis.call('GET', record.key)
+  else
+    data = redis.call('HGET', record.key, 'data')
+  end
+  if not data then
+    return refuse_alien(record)
+  end
+  local life = redis.call('PTTL', record.key)
+  local fresh_for = record.fresh and math.max(record.fresh - millis(), 0)
+  return {
+    data, record.version, life >= 0 and life, fresh_for or false,
+    record.status or false, record.form or false, record.validator or false, record.tags or false,
+  }
+end
+
+-- Replaces the value, our fields and the expiry. `notes` alternates names and texts, and an empty
+-- text leaves its field out. An empty `lifetime` is no expiry.
+local function rewrite(record, data, version, notes, lifetime)
+  local key = record.key
+  if record.kind == 'string' then
+    redis.call('SET', key, '') -- only so that Redis can refuse it
+    redis.call('DEL', key)
+  end
+  redis.call('HSET', key, 'data', data, 'version', version)
+  if record.kind == 'hash' then
+    redis.call('HDEL', key, unpack(NOTES))
+  end
+  local fields = {}
+  for i = 1, #notes, 2 do
+    if notes[i + 1] ~= '' then
+      table.insert(fields, notes[i])
+      table.insert(fields, notes[i + 1])
+    end
+  end
+  if #fields > 0 then
+    redis.call('HSET', key, 'ca:for', version, unpack(fields))
+  end
+  if lifetime == '' then
+    redis.call('PERSIST', key)
+  else
+    redis.call('PEXPIRE', key, lifetime)
+  end
+end

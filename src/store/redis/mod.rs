@@ -1,0 +1,115 @@
+//! Redis or Valkey, shared by all pods and laid out as Dapr's `state.redis` lays it out.
+//!
+//! `docs/redis.md` describes the stored format and the claim protocol. Each step of that protocol is
+//! a script in `lua/`; the files beside this one call them, and `net` gets the calls to a primary.
+
+mod address;
+mod claim;
+mod local_copy;
+mod net;
+mod permit;
+mod read;
+mod registry;
+mod rounds;
+mod script;
+mod settings;
+mod sweep;
+mod tags;
+mod write;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use tokio::sync::OnceCell;
+
+pub use self::settings::RedisSettings;
+use self::{local_copy::LocalCopy, net::Router, registry::Registry, rounds::Rounds};
+use super::{
+    Claim, ClaimId, Claimed, Consistency, Ended, Entry, Metadata, Store, StoreError, Write,
+};
+
+/// How the keys that are not entries begin. No app's key can: daprd's prefixes are never empty, and
+/// it refuses a separator inside a key.
+const OWN_KEYS: &str = "||cache-aside||";
+
+/// Its connections close, and its tasks stop, once it and the permits and waits that it gave out
+/// have been dropped.
+pub struct RedisStore(Arc<Shared>);
+
+struct Shared {
+    router: Router,
+    local: Arc<LocalCopy>,
+    local_prefixes: Vec<String>,
+    default_ttl: Option<Duration>,
+    /// By key, and by whether the read may use the local copy.
+    reads: Rounds<(String, bool), read::Read>,
+    claims: Rounds<claim::Question, Result<claim::Answer, StoreError>>,
+    waits: Registry<(String, ClaimId), OnceCell<Ended>>,
+}
+
+impl RedisStore {
+    /// Connects in the background, so it has to be called within a Tokio runtime. `memory_limit`
+    /// bounds the local copy.
+    pub fn new(settings: RedisSettings, memory_limit: u64) -> Self {
+        let local = Arc::new(LocalCopy::new(memory_limit));
+        Self(Arc::new(Shared {
+            router: Router::start(&settings, local.clone()),
+            local,
+            local_prefixes: settings.local_prefixes,
+            default_ttl: settings.default_ttl,
+            reads: Rounds::default(),
+            claims: Rounds::default(),
+            waits: Registry::default(),
+        }))
+    }
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    fn peek(&self, key: &str) -> Option<Arc<Entry>> {
+        self.0.local.get(key)
+    }
+
+    async fn get(
+        &self,
+        key: &str,
+        consistency: Consistency,
+        _: &Metadata,
+    ) -> Result<Option<Arc<Entry>>, StoreError> {
+        self.0.get(key, consistency).await
+    }
+
+    async fn write(&self, write: Write) -> Result<(), StoreError> {
+        self.0.apply(vec![write]).await
+    }
+
+    async fn transact(&self, writes: Vec<Write>, _: Metadata) -> Result<(), StoreError> {
+        self.0.apply(writes).await
+    }
+
+    async fn claim(&self, claim: Claim<'_>) -> Result<Claimed, StoreError> {
+        self.0.claim(claim).await
+    }
+
+    async fn invalidate_tag(&self, tag: &str) -> Result<(), StoreError> {
+        self.0.invalidate(tag).await
+    }
+
+    async fn delete_matching(
+        &self,
+        prefix: &str,
+        matches: &(dyn for<'key> Fn(&'key str) -> bool + Sync),
+    ) -> Result<u64, StoreError> {
+        self.0.sweep(prefix, matches).await
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        let (primaries, ping) = (self.0.router.primaries().await?, redis::cmd("PING"));
+        try_join_all(primaries.iter().map(|primary| primary.query::<()>(&ping))).await.map(drop)
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        self.0.local.weight()
+    }
+}

@@ -1,0 +1,70 @@
+//! What Redis's errors mean to a caller.
+
+use redis::{Arg, Cmd, FromRedisValue, RedisError, ServerError, Value};
+
+use crate::store::StoreError;
+
+/// Turns an error reply to `command` into an error.
+pub fn accept(command: &Cmd, reply: Value) -> Result<Value, StoreError> {
+    match reply {
+        Value::ServerError(error) => Err(refusal(&name(command), &error)),
+        value => Ok(value),
+    }
+}
+
+pub fn decode<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
+    // The parser's message would quote the reply, which may hold a value.
+    let unexpected = |_| StoreError::Unavailable("Redis's reply has an unknown form".to_owned());
+    T::from_redis_value(reply).map_err(unexpected)
+}
+
+pub fn name(command: &Cmd) -> String {
+    match command.args_iter().next() {
+        Some(Arg::Simple(name)) => String::from_utf8_lossy(name).into_owned(),
+        _ => String::new(),
+    }
+}
+
+pub fn refusal(command: &str, error: &ServerError) -> StoreError {
+    let details = error.details().unwrap_or_default();
+    match error.code() {
+        "ALIEN" => StoreError::Refused(format!(
+            "the key holds a Redis {details} that is not one of Dapr's plain records; to use \
+             RedisJSON records, name a state.redis Component in backingStore"
+        )),
+        "CROSSSLOT" => StoreError::Refused(
+            "on Redis Cluster the keys of a transaction must share a slot; give them the same \
+             {hash tag}"
+                .to_owned(),
+        ),
+        "NOPERM" => {
+            StoreError::Refused(format!("Redis's ACL denies this user {command}, or its key"))
+        }
+        // Redis 6 wraps the errors of a script's commands in one of its own.
+        code if code == "OOM" || details.contains("-OOM ") => {
+            StoreError::Full("Redis has reached its maxmemory".to_owned())
+        }
+        code => StoreError::Unavailable(format!(
+            "Redis answered {command} with {code} {}",
+            without_quotes(details)
+        )),
+    }
+}
+
+pub fn broken(error: &RedisError) -> StoreError {
+    StoreError::Unavailable(format!("the connection to Redis broke: {}", describe(error)))
+}
+
+pub fn describe(error: &RedisError) -> String {
+    match (error.code(), error.detail()) {
+        (Some(code), Some(details)) => format!("{code} {}", without_quotes(details)),
+        _ if error.is_io_error() => error.to_string(),
+        _ => error.category().to_owned(),
+    }
+}
+
+/// Redis quotes the keys, values and even passwords of a command that it rejects.
+fn without_quotes(details: &str) -> &str {
+    let quote = [" '", " `"].into_iter().filter_map(|quote| details.find(quote)).min();
+    quote.and_then(|start| details.get(..start)).unwrap_or(details)
+}

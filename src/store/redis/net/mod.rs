@@ -1,0 +1,23 @@
+//! Gets a call to the primary that owns its key, at most once.
+//!
+//! The `redis` crate's own Cluster and reconnecting clients are not used, for two reasons. They
+//! send a command again when its connection breaks, which can apply a write twice or turn it into
+//! a false etag conflict. And they hide which connection answered, which both key tracking and
+//! `WAIT` depend on. Here a call is repeated only when Redis has said that it did not run it.
+
+mod cluster;
+mod dial;
+mod failure;
+mod link;
+mod node;
+mod replicas;
+mod router;
+mod routes;
+mod sentinel;
+
+pub use self::{
+    cluster::Ownership,
+    failure::decode,
+    link::{Link, Mode},
+    router::{Reply, Router},
+};

@@ -1,0 +1,136 @@
+//! Which primary owns which key, as last heard.
+
+use std::{collections::HashMap, ops::RangeInclusive, sync::Arc};
+
+use parking_lot::Mutex;
+use redis::cluster_routing::Slot;
+use tokio::sync::{Notify, watch};
+
+use super::{dial::Dialer, node::Node};
+use crate::store::{
+    StoreError,
+    redis::{OWN_KEYS, address::Address, local_copy::LocalCopy},
+};
+
+pub const SLOTS: u16 = 16384;
+
+/// Each primary's slots. A server outside a cluster has them all.
+pub type Layout = Vec<(Address, Vec<RangeInclusive<u16>>)>;
+
+pub struct Routes {
+    pub dialer: Dialer,
+    pub local: Arc<LocalCopy>,
+    /// Asks for the layout to be looked up before that is next due.
+    pub outdated: Notify,
+    /// `None` until the first lookup has ended.
+    table: watch::Sender<Option<Result<Arc<Table>, StoreError>>>,
+    /// The primaries, and the nodes that calls were redirected to since the layout last changed.
+    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+}
+
+pub struct Table {
+    pub layout: Layout,
+    /// In the order of the layout.
+    pub primaries: Vec<Arc<Node>>,
+    owners: Owners,
+}
+
+/// Positions in the layout. Empty where there is only one.
+struct Owners(HashMap<Slot, usize>);
+
+impl Routes {
+    pub fn new(dialer: Dialer, local: Arc<LocalCopy>) -> Self {
+        let table = watch::Sender::new(None);
+        Self { dialer, local, outdated: Notify::new(), table, nodes: Mutex::default() }
+    }
+
+    /// Waits for the first lookup.
+    pub async fn table(&self) -> Result<Arc<Table>, StoreError> {
+        let mut table = self.table.subscribe();
+        loop {
+            if let Some(table) = table.borrow_and_update().clone() {
+                return table;
+            }
+            // It cannot fail, since `self` holds the sender.
+            let _ = table.changed().await;
+        }
+    }
+
+    pub fn current(&self) -> Option<Arc<Table>> {
+        self.table.borrow().clone()?.ok()
+    }
+
+    pub fn adopt_single(&self, primary: Address) {
+        self.adopt(vec![(primary, vec![0..=SLOTS - 1])]);
+    }
+
+    pub fn adopt(&self, layout: Layout) {
+        let old = self.current();
+        if old.as_ref().is_some_and(|old| old.layout == layout) {
+            return;
+        }
+        let owners = Owners::new(&layout);
+        let nodes = layout.iter().enumerate().map(|(position, (address, _))| {
+            self.node_with(address, || scratch_key(|key| owners.of(key) == position))
+        });
+        let new = Arc::new(Table { primaries: nodes.collect(), layout, owners });
+        self.nodes.lock().retain(|address, _| new.layout.iter().any(|(kept, _)| kept == address));
+        self.table.send_replace(Some(Ok(new.clone())));
+
+        // A key's old owner sends no notice of what happens at the new one. This comes after the
+        // switch, so that a read which takes its watch from now on also takes the new route.
+        if let Some(old) = old {
+            let owner = |table: &Table, key: &str| table.owner(key).map(Arc::as_ptr);
+            self.local.forget_where(|key| owner(&old, key) != owner(&new, key));
+        }
+    }
+
+    /// A layout that is known stays in use: its primaries may be well even if nobody can list them.
+    pub fn lookup_failed(&self, error: StoreError) {
+        self.table.send_if_modified(|table| match table {
+            Some(Ok(_)) => false,
+            Some(Err(known)) if *known == error => false,
+            _ => {
+                tracing::warn!(%error, "cannot find Redis's primaries");
+                *table = Some(Err(error));
+                true
+            }
+        });
+    }
+
+    /// The node that a call was redirected to.
+    pub fn node(&self, address: &Address) -> Arc<Node> {
+        self.node_with(address, || scratch_key(|_| true))
+    }
+
+    fn node_with(&self, address: &Address, scratch_key: impl FnOnce() -> String) -> Arc<Node> {
+        let (dialer, local) = (self.dialer.clone(), self.local.clone());
+        let start = || Arc::new(Node::start(address.clone(), scratch_key(), dialer, local));
+        self.nodes.lock().entry(address.clone()).or_insert_with(start).clone()
+    }
+}
+
+impl Table {
+    pub fn owner(&self, key: &str) -> Option<&Arc<Node>> {
+        self.primaries.get(self.owners.of(key))
+    }
+}
+
+impl Owners {
+    fn new(layout: &Layout) -> Self {
+        // The first primary is the default. If a slot has no owner at all, that one will say so.
+        let others = layout.iter().enumerate().skip(1).flat_map(|(position, (_, ranges))| {
+            ranges.iter().cloned().flatten().filter_map(Slot::new).map(move |slot| (slot, position))
+        });
+        Self(others.collect())
+    }
+
+    fn of(&self, key: &str) -> usize {
+        if self.0.is_empty() { 0 } else { self.0.get(&Slot::for_key(key)).copied().unwrap_or(0) }
+    }
+}
+
+fn scratch_key(is_suitable: impl Fn(&str) -> bool) -> String {
+    let key = |number| format!("{OWN_KEYS}scratch||{number}");
+    (0..SLOTS).map(key).find(|key| is_suitable(key)).unwrap_or_else(|| key(0))
+}

@@ -1,0 +1,172 @@
+//! A listed claim: renewed while its load runs, then filled or released.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use tokio::{runtime::Handle, time::sleep};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    Shared,
+    net::{Link, Mode},
+    read::form_name,
+    script,
+    tags::{Keep, Stamps},
+};
+use crate::store::{Claim, ClaimId, Consistency, Entry, Fill, Permit, StoreError};
+
+/// How long a claim holds others off without being renewed.
+pub const TERM: Duration = Duration::from_secs(2);
+const RENEWAL: Duration = Duration::from_millis(500);
+
+/// An old value that expires takes the claims with it. A renewal this long before that moves them
+/// to a placeholder.
+const BEFORE_EXPIRY: Duration = Duration::from_millis(200);
+
+/// What the scripts know a claim by.
+#[derive(Clone)]
+pub struct Ticket {
+    key: String,
+    pub id: String,
+    /// That of the entry to come, because a foreign set without a TTL inherits it.
+    pub placeholder_lifetime: Option<Duration>,
+}
+
+/// Releases a claim when it is dropped.
+pub struct Listing {
+    store: Arc<Shared>,
+    ticket: Ticket,
+    is_armed: bool,
+}
+
+pub struct RedisPermit {
+    listing: Listing,
+    stamps: Stamps,
+    /// The end of the session that listed the claim. The next may be with a promoted replica, which
+    /// has the claim but not the write that voided it.
+    session_ended: CancellationToken,
+    _renewals: AbortOnDropHandle<Option<()>>,
+}
+
+impl Ticket {
+    pub fn new(claim: &Claim<'_>) -> Self {
+        let placeholder_lifetime = claim.lifetime.map(|lifetime| lifetime.max(TERM));
+        Self { key: claim.key.to_owned(), id: id_text(claim.id), placeholder_lifetime }
+    }
+}
+
+impl Listing {
+    pub fn new(store: Arc<Shared>, ticket: Ticket) -> Self {
+        Self { store, ticket, is_armed: true }
+    }
+
+    /// For a claim that is known not to be listed.
+    pub fn disarm(mut self) {
+        self.is_armed = false;
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        // Without a runtime, or if the release fails, the claim lapses.
+        if self.is_armed
+            && let Ok(runtime) = Handle::try_current()
+        {
+            let (store, ticket) = (self.store.clone(), self.ticket.clone());
+            runtime.spawn(async move { store.release(&ticket).await });
+        }
+    }
+}
+
+impl RedisPermit {
+    /// `key_life` is the milliseconds until the key expires, if it does.
+    pub fn new(listing: Listing, stamps: Stamps, link: &Link, key_life: Option<u64>) -> Self {
+        let renewals = listing.store.clone().keep_renewing(listing.ticket.clone(), key_life);
+        let renewals = tokio::spawn(link.closed.clone().run_until_cancelled_owned(renewals));
+        let session_ended = link.closed.clone();
+        Self { listing, stamps, session_ended, _renewals: AbortOnDropHandle::new(renewals) }
+    }
+}
+
+#[async_trait]
+impl Permit for RedisPermit {
+    async fn fill(self: Box<Self>, fill: Fill) -> Result<Option<Arc<Entry>>, StoreError> {
+        let Listing { store, ticket, .. } = &self.listing;
+        let lifetime = fill.ttl.map(|ttl| ttl.saturating_add(fill.stale_for));
+        if !store.are_current(&self.stamps, Keep::outliving(lifetime)).await?
+            || self.session_ended.is_cancelled()
+        {
+            store.release(ticket).await?;
+            self.listing.disarm();
+            return Ok(None);
+        }
+        let call = script::FILL
+            .on([ticket.key.as_str()])
+            .text(&ticket.id)
+            .bytes(fill.data.clone())
+            .millis(fill.ttl)
+            .millis(lifetime)
+            .text(fill.origin.status)
+            .text(form_name(fill.origin.form))
+            .optional(fill.origin.validator.as_ref())
+            .optional(self.stamps.to_json());
+        let reply = {
+            let _changing = store.local.changing([ticket.key.as_str()]);
+            store.router.run::<Option<String>>(&call, Mode::for_write(fill.consistency)).await?
+        };
+        self.listing.disarm();
+
+        let Some(etag) = reply.value else { return Ok(None) };
+        if fill.consistency == Consistency::Strong {
+            reply.link.replicated().await?;
+        }
+        Ok(Some(Arc::new(Entry {
+            data: fill.data.into(),
+            etag,
+            fresh_until: fill.ttl.and_then(|ttl| reply.sent.checked_add(ttl)),
+            origin: Some(fill.origin),
+            tags: self.stamps.tags(),
+            ..Entry::default()
+        })))
+    }
+}
+
+impl Shared {
+    /// Ends when the claim is no longer listed.
+    async fn keep_renewing(self: Arc<Self>, ticket: Ticket, mut key_life: Option<u64>) {
+        let call = script::RENEW.on([ticket.key.as_str()]).text(&ticket.id);
+        let call = call.millis(TERM).millis(ticket.placeholder_lifetime);
+        loop {
+            let until_expiry = key_life.take().map_or(Duration::MAX, Duration::from_millis);
+            sleep(until_expiry.saturating_sub(BEFORE_EXPIRY).min(RENEWAL)).await;
+            match self.router.run(&call, Mode::Plain).await.map(|reply| reply.value) {
+                Ok((true, life)) => key_life = life,
+                Ok((false, _)) => return,
+                Err(error) => tracing::debug!(key = ticket.key, %error, "cannot renew a claim"),
+            }
+        }
+    }
+
+    async fn release(&self, ticket: &Ticket) -> Result<(), StoreError> {
+        let call = script::RELEASE.on([ticket.key.as_str()]).text(&ticket.id);
+        let _changing = self.local.changing([ticket.key.as_str()]);
+        self.router.run::<()>(&call, Mode::Plain).await.map(drop)
+    }
+}
+
+/// 32 hexadecimal digits, the group first.
+pub fn id_text(id: ClaimId) -> String {
+    format!("{}{:016x}", group_text(id), id.serial)
+}
+
+pub fn group_text(id: ClaimId) -> String {
+    format!("{:016x}", id.group)
+}
+
+pub fn parse_id(text: &str) -> Result<ClaimId, StoreError> {
+    let number = |digits| u64::from_str_radix(digits, 16).ok();
+    let id = text.split_at_checked(16).and_then(|(group, serial)| {
+        Some(ClaimId { group: number(group)?, serial: number(serial)? })
+    });
+    id.ok_or_else(|| StoreError::Refused("the entry's ca:claims field is damaged".to_owned()))
+}
