@@ -1,0 +1,89 @@
+//! The Redis store: the contract on each topology, then several stores on one server as pods.
+
+mod access;
+mod format;
+mod local_copy;
+mod outages;
+mod pods;
+mod settings;
+mod sharing;
+mod topologies;
+
+use dapr_cache_aside::{
+    properties::Properties,
+    store::redis::{RedisSettings, RedisStore},
+};
+
+use crate::{
+    fixture::*,
+    support::{
+        proxy::Proxy,
+        redis::{Cluster, ComponentMetadata, Redis, Sentinel, TlsRedis, metadata},
+    },
+};
+
+macro_rules! on_one_shared {
+    ($($topology:ident: $kind:ty = $start:expr;)+) => {$(
+        mod $topology {
+            use super::*;
+
+            static SERVERS: std::sync::LazyLock<$kind> = std::sync::LazyLock::new(|| $start);
+
+            contract!(pod(SERVERS.metadata()));
+            annotation_contract!(pod(SERVERS.metadata()));
+        }
+    )+};
+}
+
+on_one_shared! {
+    node: Redis = Redis::start();
+    sentinel: Sentinel = Sentinel::start();
+    cluster: Cluster = Cluster::start();
+    tls: TlsRedis = TlsRedis::start();
+    without_resp3: Redis = Redis::with_config("rename-command HELLO \"\"");
+}
+
+/// A key of the kind that is copied locally.
+const KEY: &str = "app||custom:key";
+
+fn pod(metadata: ComponentMetadata) -> Fixture {
+    pod_with_limit(metadata, 256 << 20)
+}
+
+fn pod_with_limit(metadata: ComponentMetadata, memory_limit: u64) -> Fixture {
+    let settings = RedisSettings::parse(&Properties::new(metadata).unwrap()).unwrap();
+    Fixture::new(RedisStore::new(settings, memory_limit))
+}
+
+/// A pod that is connected through a proxy of its own.
+async fn proxied_pod(redis: &Redis) -> (Fixture, Proxy) {
+    let proxy = Proxy::to(redis.port());
+    let pod = pod(metadata(&[("redisHost", &proxy.host())]));
+    recovered(&pod).await;
+    (pod, proxy)
+}
+
+/// `base` with some settings replaced. A blank one counts as absent.
+fn with(mut base: ComponentMetadata, changes: &[(&str, &str)]) -> ComponentMetadata {
+    base.retain(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
+    base.extend(metadata(changes));
+    base
+}
+
+async fn recovered(pod: &Fixture) {
+    eventually("Redis is in use", async || pod.store.ping().await.is_ok()).await;
+}
+
+/// Reads until the pod has a local copy with this text.
+async fn warm(pod: &Fixture, key: &str, text: &str) {
+    let has_copy = async || {
+        let _ = pod.try_get(key).await;
+        pod.store.peek(key).is_some_and(|entry| text_of(&entry) == text)
+    };
+    eventually("there is a local copy", has_copy).await;
+}
+
+/// Waits for the copy to go, and fails well before its own end of life would explain that.
+async fn forgotten(pod: &Fixture, key: &str) {
+    eventually("the local copy is gone", async || pod.store.peek(key).is_none()).await;
+}
