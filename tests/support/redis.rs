@@ -103,7 +103,7 @@ impl Redis {
 
     /// One field of `INFO`, or the empty text.
     pub fn info(&self, field: &str) -> String {
-        let info: String = self.query(&["INFO", "everything"]);
+        let info: String = self.query(&["INFO", "all"]);
         let value = info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         value.unwrap_or_default().to_owned()
     }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::store::StoreError;
 
-const KEYS_PER_PAGE: usize = 256;
+const KEYS_PER_PAGE: usize = 1000;
 
 /// How often a cluster is swept while its slots are moving, and the pause in between.
 const PASSES: usize = 12;

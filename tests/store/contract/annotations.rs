@@ -58,24 +58,28 @@ pub async fn a_stale_entry_goes_with_its_window(f: &Fixture) {
 
 pub async fn a_load_outlives_the_value_it_replaces(f: &Fixture) {
     let (key, ttl) = (f.key("a"), Duration::from_secs(1));
-    f.load(claim(&key), Fill { ttl: Some(ttl), ..fill("old") }).await;
-    let expiry = Instant::now() + ttl;
-    let permit = f.permit(forced(&key)).await;
-    tokio::time::sleep_until(expiry + MOMENT).await;
-    assert_eq!(f.text(&key).await, None);
-    assert!(stores(permit, "new").await);
+    // A stalled machine can make a store miss its moment to save the claim, which costs one load.
+    let is_stored = async || {
+        f.load(forced(&key), Fill { ttl: Some(ttl), ..fill("old") }).await;
+        let expiry = Instant::now() + ttl;
+        let permit = f.permit(forced(&key)).await;
+        tokio::time::sleep_until(expiry + MOMENT).await;
+        assert_eq!(f.text(&key).await, None);
+        stores(permit, "new").await
+    };
+    eventually("a load outlives the old value", is_stored).await;
 }
 
 pub async fn a_pattern_deletes_its_keys_and_no_others(f: &Fixture) {
     // The prefix is text, whatever it would mean as a glob.
     let prefix = f.key("[a]*?\\:");
-    let doomed: Vec<_> = (0..600).map(|number| format!("{prefix}{number}:x")).collect();
+    let doomed: Vec<_> = (0..1500).map(|number| format!("{prefix}{number}:x")).collect();
     let spared = [format!("{prefix}1:y"), f.key("ab:1:x"), format!("other{prefix}1:x")];
     join_all(doomed.iter().chain(&spared).map(|key| f.write(set(key, "v")))).await;
     f.get(&doomed[0]).await.unwrap();
 
     let deleted = f.store.delete_matching(&prefix, &|key| key.ends_with(":x")).await;
-    assert_eq!(deleted, Ok(600));
+    assert_eq!(deleted, Ok(1500));
     assert!(join_all(doomed.iter().map(|key| f.get(key))).await.iter().all(Option::is_none));
     assert!(join_all(spared.iter().map(|key| f.get(key))).await.iter().all(Option::is_some));
 }

@@ -114,9 +114,12 @@ impl Dialer {
     }
 }
 
+/// Valkey answers an unknown `HELLO` with `NOAUTH`. A server with no room for another client says
+/// `ERR` too, and must not cost the session its tracking.
 fn lacks_resp3(error: &RedisError) -> bool {
+    let is_full = error.detail().is_some_and(|details| details.contains("number of clients"));
     error.kind() == redis::ErrorKind::RESP3NotSupported
-        || matches!(error.code(), Some("ERR" | "NOPROTO"))
+        || (matches!(error.code(), Some("ERR" | "NOPROTO" | "NOAUTH")) && !is_full)
 }
 
 fn unreachable(address: &Address, error: &RedisError) -> StoreError {

@@ -25,9 +25,16 @@ pub fn name(command: &Cmd) -> String {
     }
 }
 
+/// Redis 6 wraps the error of a script's command in one of its own, and the inner code counts.
+pub fn code(error: &ServerError) -> &str {
+    let wrapped = error.details().filter(|details| details.starts_with("Error running script"));
+    let inner = wrapped.and_then(|details| details.split_once(": -")?.1.split(' ').next());
+    inner.unwrap_or(error.code())
+}
+
 pub fn refusal(command: &str, error: &ServerError) -> StoreError {
     let details = error.details().unwrap_or_default();
-    match error.code() {
+    match code(error) {
         "ALIEN" => StoreError::Refused(format!(
             "the key holds a Redis {details} that is not one of Dapr's plain records; to use \
              RedisJSON records, name a state.redis Component in backingStore"
@@ -40,10 +47,7 @@ pub fn refusal(command: &str, error: &ServerError) -> StoreError {
         "NOPERM" => {
             StoreError::Refused(format!("Redis's ACL denies this user {command}, or its key"))
         }
-        // Redis 6 wraps the errors of a script's commands in one of its own.
-        code if code == "OOM" || details.contains("-OOM ") => {
-            StoreError::Full("Redis has reached its maxmemory".to_owned())
-        }
+        "OOM" => StoreError::Full("Redis has reached its maxmemory".to_owned()),
         code => StoreError::Unavailable(format!(
             "Redis answered {command} with {code} {}",
             without_quotes(details)

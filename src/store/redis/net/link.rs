@@ -58,13 +58,13 @@ impl Mode {
 
 pub struct Link {
     pub address: Address,
+    pub can_track: bool,
     pub lease: Arc<Lease>,
     /// Cancelling it ends the session, and fails the calls that are on their way.
     pub closed: CancellationToken,
     /// All callers share it, so concurrent calls are pipelined.
     main: MultiplexedConnection,
     replicas: Replicas,
-    can_track: bool,
     replies: AtomicU64,
 }
 
@@ -97,14 +97,11 @@ impl Link {
             }
             None => (dialer.dial(address).await?, false),
         };
-        if !can_track {
-            tracing::warn!(%address, "Redis refuses key tracking, so every read goes to Redis");
-        }
         let (replicas, confirmations) = Replicas::new(second);
         let (address, lease, replies) = (address.clone(), Arc::new(Lease::new()), 0.into());
         // Nothing has been read yet, so no notice can have been missed.
         lease.extend_to(Instant::now() + LEASE);
-        Ok((Self { address, lease, closed, main, replicas, can_track, replies }, confirmations))
+        Ok((Self { address, can_track, lease, closed, main, replicas, replies }, confirmations))
     }
 
     /// Keeps the lease up for as long as Redis answers, and returns why it stopped.

@@ -100,6 +100,9 @@ impl Keeper {
 
     async fn serve(&self, link: Arc<Link>, confirmations: Confirmations) {
         tracing::info!(address = %self.address, "connected to Redis");
+        if !link.can_track {
+            tracing::warn!(address = %self.address, "Redis refuses key tracking: no local copy");
+        }
         let session = Session { link: link.clone(), local: &self.local };
         self.state.send_replace(Some(Ok(link.clone())));
         let error = tokio::select! {
@@ -146,8 +149,7 @@ async fn check(link: &Link, scratch_key: &str) -> Result<(), StoreError> {
             value => failure::decode::<Option<(String, String)>>(value)?,
         };
         let Some((name, reason)) = refusal else { continue };
-        let code = reason.trim_start_matches('-').split(' ').next().unwrap_or_default();
-        if !PASSING_REFUSALS.contains(&code) {
+        if !reason.split([' ', '-']).any(|word| PASSING_REFUSALS.contains(&word)) {
             return Err(link.failure(&format!("refuses {name} on the keys {OWN_KEYS}*: {reason}")));
         }
     }

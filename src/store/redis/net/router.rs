@@ -84,7 +84,7 @@ impl Router {
                 let proof = watch.map(|watch| Proof { watch, lease: link.lease.clone() });
                 return Ok(Reply { value: failure::decode(answer.value)?, sent, link, proof });
             };
-            (node, is_redirected) = match error.code() {
+            (node, is_redirected) = match failure::code(&error) {
                 "MOVED" | "ASK" if !self.is_cluster => {
                     return Err(link.failure("is part of a cluster; set redisType to cluster"));
                 }
