@@ -1,9 +1,12 @@
 //! JSON handled exactly: numbers keep their digits, objects their order, and depth is bounded.
 
-use std::sync::OnceLock;
+use std::{collections::HashSet, fmt, sync::OnceLock};
 
 use bytes::Bytes;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
 
 use crate::limits;
 
@@ -27,6 +30,64 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, JsonError> {
     let value = T::deserialize(&mut parser)?;
     parser.end()?;
     Ok(value)
+}
+
+/// Fails at the first object that has a name twice, of which a parser would silently keep one.
+pub fn refuse_repeated_names(text: &str) -> Result<(), JsonError> {
+    parse::<DistinctNames>(text).map(drop)
+}
+
+struct DistinctNames;
+
+impl<'de> Deserialize<'de> for DistinctNames {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+/// Numbers arrive as maps, which is how serde_json keeps their digits, or as integers.
+impl<'de> Visitor<'de> for DistinctNames {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any JSON")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+        let mut names = HashSet::<String>::new();
+        while let Some(name) = members.next_key()? {
+            if let Some(name) = names.replace(name) {
+                return Err(de::Error::custom(format_args!("{name:?} is given twice")));
+            }
+            members.next_value::<Self>()?;
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while items.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
+        Ok(self)
+    }
 }
 
 /// `text` as a JSON string, quotes included.
@@ -84,8 +145,8 @@ impl From<Bytes> for Payload {
 }
 
 /// Shows the size alone: values stay out of logs.
-impl std::fmt::Debug for Payload {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Payload({} bytes)", self.bytes.len())
     }
 }

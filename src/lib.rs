@@ -2,6 +2,8 @@
 //!
 //! The product is the `dapr-cache-aside` binary. The library serves that binary, its tests and its
 //! benchmarks, and its API may change in any release.
+//!
+//! The modules are listed from the top down, and each imports only from those below it.
 
 // Input must never be able to stop the process.
 #![warn(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
@@ -10,7 +12,10 @@ pub mod mapping;
 
 pub mod store;
 
+mod document;
 pub mod json;
 pub mod key;
 pub mod limits;
 pub mod properties;
+pub mod sidecar;
+pub mod telemetry;

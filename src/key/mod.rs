@@ -3,6 +3,15 @@
 //! A task's key `customer:42` is the *app key* `custom:customer:42`, which is what an SDK asks for.
 //! daprd puts its prefix in front, so a store holds the *stored key* `orders||custom:customer:42`.
 
+mod index;
+mod pattern;
+pub mod placeholder;
+
+pub use self::{
+    index::PatternIndex,
+    pattern::{KeyError, Pattern},
+};
+
 /// The namespace of cache entries among an app's keys.
 pub const CUSTOM: &str = "custom:";
 

@@ -8,6 +8,7 @@ mod entry;
 mod local_claims;
 pub mod memory;
 pub mod redis;
+pub mod sidecar;
 mod stamp;
 mod write;
 
@@ -24,6 +25,13 @@ pub use self::{
 
 /// Dapr's request or response metadata. Only a store behind the sidecar looks inside.
 pub type Metadata = HashMap<String, String>;
+
+/// Request metadata: a write's TTL.
+pub const TTL_IN_SECONDS: &str = "ttlInSeconds";
+/// Request metadata: `true` turns read-through off.
+pub const CACHE_ONLY: &str = "cacheOnly";
+/// Response metadata: when the entry expires, in RFC 3339.
+pub const TTL_EXPIRE_TIME: &str = "ttlExpireTime";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Consistency {
@@ -46,6 +54,8 @@ pub enum StoreError {
     /// There is no room. Nothing was written.
     #[error("{0}")]
     Full(String),
+    #[error("the value has {0} bytes, and daprd can read back at most {max}", max = crate::limits::VALUE_BYTES)]
+    TooLarge(usize),
     /// The store is well, but cannot do this. Nothing was written.
     #[error("{0}")]
     Refused(String),

@@ -1,0 +1,122 @@
+//! How to reach the Dapr sidecar.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use dapr::dapr::proto::runtime::v1::{GetMetadataRequest, dapr_client::DaprClient};
+use http::HeaderValue;
+use tokio::{
+    net::TcpStream,
+    sync::Mutex,
+    time::{Instant, timeout},
+};
+use tonic::{
+    Code, Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, ClientTlsConfig, Endpoint},
+};
+use url::Url;
+
+use crate::limits;
+
+/// The header in which Dapr carries its API tokens, in both directions.
+pub const TOKEN_HEADER: &str = "dapr-api-token";
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(2);
+
+/// Components can be reloaded, so what they are capable of is asked again this often.
+const CAPABILITIES_LIFETIME: Duration = Duration::from_secs(10);
+
+pub type Client = DaprClient<InterceptedService<Channel, Token>>;
+
+type Capabilities = HashMap<String, Vec<String>>;
+
+pub struct Sidecar {
+    http: Url,
+    grpc: Url,
+    token: Option<HeaderValue>,
+    client: Client,
+    capabilities: Mutex<Option<(Instant, Capabilities)>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SidecarError {
+    #[error("the sidecar's gRPC endpoint cannot be used: {0}")]
+    Endpoint(#[from] tonic::transport::Error),
+    #[error("DAPR_API_TOKEN must be printable ASCII")]
+    Token,
+}
+
+impl Sidecar {
+    /// Connects at first use, and again whenever the connection is lost.
+    pub fn new(http: Url, grpc: Url, token: Option<&str>) -> Result<Arc<Self>, SidecarError> {
+        let mut endpoint = Endpoint::from_shared(grpc.to_string())?.connect_timeout(CONNECT_LIMIT);
+        if grpc.scheme() == "https" {
+            endpoint = endpoint.tls_config(ClientTlsConfig::new().with_native_roots())?;
+        }
+        let as_metadata = token.map(str::parse).transpose().map_err(|_| SidecarError::Token)?;
+        let mut token: Option<HeaderValue> =
+            token.map(str::parse).transpose().map_err(|_| SidecarError::Token)?;
+        token.iter_mut().for_each(|token| token.set_sensitive(true));
+        let client = DaprClient::with_interceptor(endpoint.connect_lazy(), Token(as_metadata))
+            .max_decoding_message_size(limits::SOURCE_REPLY_BYTES);
+        Ok(Arc::new(Self { http, grpc, token, client, capabilities: Mutex::default() }))
+    }
+
+    pub fn http_endpoint(&self) -> &Url {
+        &self.http
+    }
+
+    pub fn token(&self) -> Option<&HeaderValue> {
+        self.token.as_ref()
+    }
+
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// Whether the sidecar says that `component` does not have `capability`, such as `TTL`.
+    pub async fn lacks(&self, component: &str, capability: &str) -> Result<bool, Status> {
+        let mut known = self.capabilities.lock().await;
+        let capabilities = match &mut *known {
+            Some((asked, capabilities)) if asked.elapsed() < CAPABILITIES_LIFETIME => capabilities,
+            outdated => &mut outdated.insert((Instant::now(), self.ask_capabilities().await?)).1,
+        };
+        Ok(capabilities.get(component).is_some_and(|has| has.iter().all(|c| c != capability)))
+    }
+
+    async fn ask_capabilities(&self) -> Result<Capabilities, Status> {
+        match self.client().get_metadata(GetMetadataRequest {}).await {
+            Ok(reply) => {
+                let components = reply.into_inner().registered_components.into_iter();
+                let stores = components.filter(|component| component.r#type.starts_with("state."));
+                Ok(stores.map(|store| (store.name, store.capabilities)).collect())
+            }
+            // An API allow-list can leave the metadata API out. Then the sidecar says nothing.
+            Err(status) if status.code() == Code::Unimplemented => Ok(Capabilities::new()),
+            Err(status) => Err(status),
+        }
+    }
+
+    /// Whether either of its API ports accepts a connection. Its health check would not do: that
+    /// fails from the start of its shutdown, while it still serves state.
+    pub async fn is_listening(&self) -> bool {
+        let accepts = async |url: &Url| {
+            let address = format!("{}:{}", url.host_str()?, url.port_or_known_default()?);
+            timeout(CONNECT_LIMIT, TcpStream::connect(address)).await.ok()?.ok()
+        };
+        accepts(&self.grpc).await.is_some() || accepts(&self.http).await.is_some()
+    }
+}
+
+#[derive(Clone)]
+pub struct Token(Option<AsciiMetadataValue>);
+
+impl Interceptor for Token {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(token) = &self.0 {
+            request.metadata_mut().insert(TOKEN_HEADER, token.clone());
+        }
+        Ok(request)
+    }
+}

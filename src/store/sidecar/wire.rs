@@ -1,0 +1,96 @@
+//! Our types to and from the sidecar's gRPC API.
+
+use std::{sync::Arc, time::SystemTime};
+
+use dapr::dapr::proto::{
+    common::v1::{
+        Etag, StateItem, StateOptions,
+        state_options::{StateConcurrency, StateConsistency},
+    },
+    runtime::v1::GetStateResponse,
+};
+use tokio::time::Instant;
+use tonic::{Code, Status};
+
+use crate::store::{
+    Change, Concurrency, Consistency, Entry, StoreError, TTL_EXPIRE_TIME, TTL_IN_SECONDS, Ttl,
+    Write,
+};
+
+pub(super) fn consistency(consistency: Consistency) -> i32 {
+    match consistency {
+        Consistency::Eventual => StateConsistency::ConsistencyEventual,
+        Consistency::Strong => StateConsistency::ConsistencyStrong,
+    }
+    .into()
+}
+
+/// `write.key` must be an app key.
+pub(super) fn item(write: Write) -> StateItem {
+    let Write { key, change, etag, concurrency, mut metadata, .. } = write;
+    let value = match change {
+        Change::Set { data, ttl, .. } => {
+            match ttl {
+                Ttl::Unspecified => None,
+                Ttl::Never => metadata.insert(TTL_IN_SECONDS.to_owned(), "-1".to_owned()),
+                Ttl::After(ttl) => {
+                    metadata.insert(TTL_IN_SECONDS.to_owned(), ttl.as_secs().max(1).to_string())
+                }
+            };
+            data.into()
+        }
+        Change::Delete => Vec::new(),
+    };
+    let concurrency = match concurrency {
+        Concurrency::Unspecified => StateConcurrency::ConcurrencyUnspecified,
+        Concurrency::FirstWrite => StateConcurrency::ConcurrencyFirstWrite,
+        Concurrency::LastWrite => StateConcurrency::ConcurrencyLastWrite,
+    };
+    let options = StateOptions {
+        concurrency: concurrency.into(),
+        consistency: consistency(write.consistency),
+    };
+    StateItem {
+        key,
+        value,
+        etag: etag.map(|value| Etag { value }),
+        metadata,
+        options: Some(options),
+    }
+}
+
+/// Dapr has no word for a miss, only a reply without data. With an etag that is an empty value,
+/// unless the etag is `0`, which marks a key that another of our pods is loading in Redis.
+pub(super) fn entry(reply: GetStateResponse) -> Option<Arc<Entry>> {
+    let GetStateResponse { data, etag, metadata } = reply;
+    if data.is_empty() && matches!(etag.as_str(), "" | "0") {
+        return None;
+    }
+    // The store enforces its own expiry. This is rounded down to a second and is by another clock,
+    // so it is used only while it lies ahead.
+    let expires = metadata.get(TTL_EXPIRE_TIME).and_then(|at| humantime::parse_rfc3339(at).ok());
+    let ttl = expires.and_then(|at| at.duration_since(SystemTime::now()).ok());
+    Some(Arc::new(Entry {
+        data: bytes::Bytes::from(data).into(),
+        etag,
+        fresh_until: ttl.and_then(|ttl| Instant::now().checked_add(ttl)),
+        metadata,
+        ..Entry::default()
+    }))
+}
+
+/// daprd names keys in its messages, and ours are logged.
+pub(super) fn error(status: &Status, keys: &[&str]) -> StoreError {
+    let hide = |message: String, key: &&str| message.replace(key, "<key>");
+    let keys = keys.iter().filter(|key| !key.is_empty());
+    let message = format!("the sidecar answered: {}", keys.fold(status.message().to_owned(), hide));
+    match status.code() {
+        Code::Aborted => StoreError::EtagMismatch,
+        Code::InvalidArgument if message.contains("invalid etag") => StoreError::EtagInvalid,
+        Code::InvalidArgument | Code::Unimplemented => StoreError::Refused(message),
+        Code::ResourceExhausted => StoreError::Full(message),
+        // A transaction's conflict comes as Internal, and only its text tells.
+        _ if message.contains("possible etag mismatch") => StoreError::EtagMismatch,
+        _ => StoreError::Unavailable(message),
+    }
+}
