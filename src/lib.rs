@@ -10,6 +10,8 @@
 
 pub mod mapping;
 
+pub mod cache;
+
 pub mod store;
 
 mod document;

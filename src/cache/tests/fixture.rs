@@ -1,0 +1,232 @@
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::{sync::oneshot, task::JoinHandle, time::sleep};
+
+pub use crate::{
+    cache::{Answer, Failure, LoadFailureKind, Loaded, Mode, Policy},
+    telemetry::Outcome,
+};
+use crate::{
+    cache::{Cache, DEFAULT_TIMEOUT, Load, LoadFailure, Prepare, Read},
+    store::{
+        Change, Claim, Claimed, Consistency, Entry, Metadata, Store, StoreError, Ttl, Write,
+        memory::MemoryStore,
+    },
+    telemetry::Metrics,
+};
+
+pub const KEY: &str = "app||custom:k";
+pub const TTL: Duration = Duration::from_secs(10);
+
+pub fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub fn policy() -> Policy {
+    Policy { ttl: Some(TTL), bypass: true, load_limit: seconds(600), ..Policy::default() }
+}
+
+/// With the clock paused, a sleep ends only when every other task is waiting.
+pub async fn settle() {
+    sleep(Duration::from_millis(1)).await;
+}
+
+pub type Reader = JoinHandle<Result<Answer, Failure>>;
+
+/// The value and outcome of a read that succeeds.
+pub async fn got(reader: Reader) -> (String, Outcome) {
+    let answer = reader.await.unwrap().unwrap();
+    let data = answer.entry.map(|entry| entry.data.bytes().to_vec()).unwrap_or_default();
+    (String::from_utf8(data).unwrap(), answer.outcome)
+}
+
+pub struct SourceCall {
+    validator: Option<String>,
+    reply: Option<oneshot::Sender<Result<Loaded, LoadFailure>>>,
+}
+
+/// A cache whose source holds every call until the test answers it.
+#[derive(Clone)]
+pub struct Fixture {
+    pub cache: Arc<Cache>,
+    pub store: Arc<Ailing>,
+    pub policy: Policy,
+    pub tags: Vec<String>,
+    pub fingerprint: u64,
+    pub calls: Arc<Mutex<Vec<SourceCall>>>,
+}
+
+impl Fixture {
+    pub fn new(policy: Policy) -> Self {
+        let store = Arc::new(Ailing { inner: MemoryStore::new(1 << 24), health: Mutex::default() });
+        let cache = cache_over(&store);
+        Self { cache, store, policy, tags: Vec::new(), fingerprint: 1, calls: Arc::default() }
+    }
+
+    /// Another process with the same store and source.
+    pub fn other_pod(&self) -> Self {
+        Self { cache: cache_over(&self.store), ..self.clone() }
+    }
+
+    pub fn start(&self, mode: Mode) -> Reader {
+        let Self { cache, policy, tags, fingerprint, calls, .. } = self.clone();
+        let run = move |validator| -> futures_util::future::BoxFuture<'static, _> {
+            let (reply, answer) = oneshot::channel();
+            calls.lock().push(SourceCall { validator, reply: Some(reply) });
+            Box::pin(async { answer.await.unwrap() })
+        };
+        let prepare = move || -> Prepare {
+            Box::pin(async move { Ok(Load { fingerprint, run: Box::new(run) }) })
+        };
+        tokio::spawn(async move {
+            cache.read(Read { key: KEY, policy: &policy, tags: &tags, mode }, prepare).await
+        })
+    }
+
+    /// Starts a read, and lets it get as far as it can.
+    pub async fn read(&self) -> Reader {
+        self.read_as(Mode::ReadThrough).await
+    }
+
+    pub async fn read_as(&self, mode: Mode) -> Reader {
+        let reader = self.start(mode);
+        settle().await;
+        reader
+    }
+
+    pub async fn read_many(&self, count: usize) -> Vec<Reader> {
+        let readers = (0..count).map(|_| self.start(Mode::ReadThrough)).collect();
+        settle().await;
+        readers
+    }
+
+    pub fn calls(&self) -> usize {
+        self.calls.lock().len()
+    }
+
+    pub fn validator_of(&self, call: usize) -> Option<String> {
+        self.calls.lock()[call].validator.clone()
+    }
+
+    pub async fn reply(&self, call: usize, result: Result<Loaded, LoadFailure>) {
+        let reply = self.calls.lock()[call].reply.take().unwrap();
+        assert!(reply.send(result).is_ok(), "the load was cancelled");
+        settle().await;
+    }
+
+    /// The value is its own validator.
+    pub async fn answer(&self, call: usize, value: &str) {
+        let (data, validator) = (Bytes::from(value.to_owned()), Some(value.to_owned()));
+        self.reply(call, Ok(Loaded::Value { data, status: 200, validator })).await;
+    }
+
+    pub async fn fail(&self, call: usize, kind: LoadFailureKind) {
+        self.reply(call, Err(LoadFailure::new(kind, "no"))).await;
+    }
+
+    /// Loads `value` into the cache.
+    pub async fn warm(&self, value: &str) {
+        let reader = self.read().await;
+        self.answer(self.calls() - 1, value).await;
+        assert_eq!(got(reader).await, (value.to_owned(), Outcome::Miss));
+    }
+
+    /// What the store holds, fresh or not.
+    pub fn stored(&self) -> Option<Bytes> {
+        self.store.inner.peek(KEY).map(|entry| entry.data.bytes().clone())
+    }
+
+    pub async fn delete(&self) -> Result<(), StoreError> {
+        self.cache.write(Write::new(KEY, Change::Delete)).await
+    }
+
+    pub async fn set(&self, value: &'static str) {
+        let set = Change::Set { data: value.into(), ttl: Ttl::Never, tags: Vec::new() };
+        self.cache.write(Write::new(KEY, set)).await.unwrap();
+    }
+}
+
+fn cache_over(store: &Arc<Ailing>) -> Arc<Cache> {
+    Cache::new(store.clone(), DEFAULT_TIMEOUT, Arc::default(), Metrics::default().store("test"))
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Health {
+    #[default]
+    Well,
+    Silent,
+    FailsGets,
+}
+
+/// The embedded store, made to behave like a remote one that can fall ill.
+pub struct Ailing {
+    inner: MemoryStore,
+    health: Mutex<Health>,
+}
+
+impl Ailing {
+    pub fn set_health(&self, health: Health) {
+        *self.health.lock() = health;
+    }
+
+    async fn reached(&self) -> &MemoryStore {
+        if *self.health.lock() == Health::Silent {
+            std::future::pending::<()>().await;
+        }
+        &self.inner
+    }
+}
+
+#[async_trait]
+impl Store for Ailing {
+    fn peek(&self, _: &str) -> Option<Arc<Entry>> {
+        None
+    }
+
+    async fn get(
+        &self,
+        key: &str,
+        how: Consistency,
+        metadata: &Metadata,
+    ) -> Result<Option<Arc<Entry>>, StoreError> {
+        if *self.health.lock() == Health::FailsGets {
+            return Err(StoreError::Unavailable("ill".to_owned()));
+        }
+        self.reached().await.get(key, how, metadata).await
+    }
+
+    async fn write(&self, write: Write) -> Result<(), StoreError> {
+        self.reached().await.write(write).await
+    }
+
+    async fn transact(&self, writes: Vec<Write>, metadata: Metadata) -> Result<(), StoreError> {
+        self.reached().await.transact(writes, metadata).await
+    }
+
+    async fn claim(&self, claim: Claim<'_>) -> Result<Claimed, StoreError> {
+        self.reached().await.claim(claim).await
+    }
+
+    async fn invalidate_tag(&self, tag: &str) -> Result<(), StoreError> {
+        self.reached().await.invalidate_tag(tag).await
+    }
+
+    async fn delete_matching(
+        &self,
+        prefix: &str,
+        matches: &(dyn for<'key> Fn(&'key str) -> bool + Sync),
+    ) -> Result<u64, StoreError> {
+        self.reached().await.delete_matching(prefix, matches).await
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        self.reached().await.ping().await
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        self.inner.resident_bytes()
+    }
+}
