@@ -8,7 +8,12 @@
 // Input must never be able to stop the process.
 #![warn(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod task;
+
 pub mod mapping;
+mod source;
+
+mod instance;
 
 pub mod cache;
 

@@ -1,0 +1,106 @@
+//! A Component's metadata, validated.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    cache, key, limits,
+    properties::{Properties, SettingError},
+    store::redis::RedisSettings,
+};
+
+const DEFAULT_MEMORY_LIMIT: u64 = 64 * 1024 * 1024;
+const ENCRYPTION_KEY: &str = "primaryEncryptionKey";
+
+#[derive(Clone)]
+pub enum Backend {
+    InMemory,
+    Redis(Box<RedisSettings>),
+    /// The name of another of the sidecar's state stores.
+    Backing(String),
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub(super) backend: Backend,
+    pub(super) memory_limit: u64,
+    pub(super) cache_timeout: Duration,
+    /// Whether daprd encrypts this store's values.
+    pub is_encrypted: bool,
+    key_prefix: String,
+    /// Enough to parse these settings again, and nothing more.
+    pub(super) used: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub fn parse(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self, SettingError> {
+        let properties = Properties::new(pairs)?;
+        let backend = backend(&properties)?;
+        let memory_limit = properties.parsed("memoryLimit", "a size such as 64Mi", |text| {
+            parse_size::parse_size(text).ok().filter(|bytes| *bytes > 0)
+        })?;
+        let cache_timeout = properties.duration("cacheTimeout")?.unwrap_or(cache::DEFAULT_TIMEOUT);
+        if cache_timeout.is_zero() {
+            return Err(SettingError::new("cacheTimeout", "must be more than zero"));
+        }
+        let key_prefix = properties.verbatim("keyPrefix").unwrap_or("appid").to_lowercase();
+        if key_prefix.contains(key::SEPARATOR) {
+            return Err(SettingError::new("keyPrefix", "cannot contain ||"));
+        }
+        let is_encrypted = properties.has(ENCRYPTION_KEY);
+        let mut used = properties.into_used();
+        if is_encrypted {
+            used.insert(ENCRYPTION_KEY.to_owned(), "withheld".to_owned());
+        }
+        Ok(Self {
+            backend,
+            memory_limit: memory_limit.unwrap_or(DEFAULT_MEMORY_LIMIT),
+            cache_timeout: cache_timeout.min(limits::STORE_CALL),
+            is_encrypted,
+            key_prefix,
+            used,
+        })
+    }
+
+    pub(super) fn backing_store(&self) -> Option<&str> {
+        match &self.backend {
+            Backend::Backing(name) => Some(name),
+            Backend::InMemory | Backend::Redis(_) => None,
+        }
+    }
+
+    /// What daprd would put before this store's keys. Beside a sidecar it is observed instead.
+    pub(super) fn prefix_for(&self, store: &str, app_id: &str) -> String {
+        let owner = match self.key_prefix.as_str() {
+            "none" => return String::new(),
+            "appid" => app_id.to_owned(),
+            "name" => store.to_owned(),
+            "namespace" => namespaced(app_id),
+            literal => literal.to_owned(),
+        };
+        owner + key::SEPARATOR
+    }
+}
+
+pub(super) fn namespaced(app_id: &str) -> String {
+    match std::env::var("NAMESPACE") {
+        Ok(namespace) if !namespace.is_empty() => format!("{namespace}.{app_id}"),
+        _ => app_id.to_owned(),
+    }
+}
+
+fn backend(properties: &Properties) -> Result<Backend, SettingError> {
+    let in_memory = properties.flag("inMemory")?;
+    match (in_memory, properties.has("redisHost"), properties.text("backingStore")) {
+        (true, false, None) => Ok(Backend::InMemory),
+        (false, true, None) => Ok(Backend::Redis(Box::new(RedisSettings::parse(properties)?))),
+        (false, false, Some(_)) if properties.flag("actorStateStore")? => Err(SettingError::new(
+            "actorStateStore",
+            "cannot be used with backingStore; set it on the backing store itself",
+        )),
+        (false, false, Some(name)) => Ok(Backend::Backing(name.to_owned())),
+        _ => Err(SettingError::new(
+            "metadata",
+            "must name exactly one store: inMemory: \"true\", redisHost or backingStore",
+        )),
+    }
+}

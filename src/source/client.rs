@@ -1,0 +1,226 @@
+//! Sends source requests, directly or through the sidecar.
+
+use std::{
+    collections::HashMap,
+    error::Error,
+    str::FromStr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use reqwest::redirect::{Attempt, Policy};
+use tokio::time::timeout;
+use url::Url;
+
+use super::{
+    Reply, Request,
+    lane::Lanes,
+    reply::{self, Received},
+    request::{self, Destination},
+};
+use crate::{
+    cache::{LoadFailure, LoadFailureKind},
+    document::Problem,
+    limits,
+    sidecar::{Sidecar, TOKEN_HEADER},
+};
+
+const MOST_REDIRECTS: usize = 10;
+
+/// Under the 5 s after which common servers close an idle connection, so that none is reused just
+/// as it closes.
+const IDLE_CONNECTION_LIFETIME: Duration = Duration::from_secs(4);
+
+/// A reply larger than this is parsed off the threads that serve hits.
+const LARGEST_INLINE_REPLY: usize = 128 * 1024;
+
+/// Where a vNext service runs.
+#[derive(Debug, Clone)]
+pub enum Target {
+    App(String),
+    Url(Url),
+}
+
+impl FromStr for Target {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match Url::parse(text) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self::Url(url)),
+            _ if request::is_dapr_name(text) => Ok(Self::App(text.to_owned())),
+            _ => Err("must be a Dapr app id, or a URL that starts with http:// or https://"),
+        }
+    }
+}
+
+impl Target {
+    pub(super) fn destination(&self, path: &str) -> Result<Destination, Problem> {
+        match self {
+            Self::App(_) if is_changed_by_daprd(path) => {
+                Err(Problem::new("", "a key cannot hold / \\ ? # or % in a Dapr method path"))
+            }
+            Self::App(app_id) => request::invoke(app_id, path),
+            Self::Url(base) => under(base, path).map(Destination::Url),
+        }
+    }
+}
+
+/// daprd decodes a path and does not encode it again, so these escapes would turn into syntax.
+fn is_changed_by_daprd(path_and_query: &str) -> bool {
+    let path = path_and_query.split('?').next().unwrap_or_default().to_ascii_uppercase();
+    ["%2F", "%5C", "%3F", "%23", "%25"].iter().any(|escape| path.contains(escape))
+}
+
+fn under(base: &Url, path: &str) -> Result<Url, Problem> {
+    let url = Url::parse(&format!("{}{path}", base.as_str().trim_end_matches('/')));
+    url.map_err(|error| Problem::new("", format_args!("the address is not a URL: {error}")))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transport {
+    Sidecar,
+    Plain,
+    Tls,
+    UnverifiedTls,
+}
+
+pub struct Client {
+    sidecar: Option<Arc<Sidecar>>,
+    domains: HashMap<String, Target>,
+    lanes: Lanes,
+    /// By transport. Built at first use, so that only a task with TLS pays for root certificates.
+    pools: [OnceLock<Result<reqwest::Client, String>>; 4],
+}
+
+impl Client {
+    pub fn new(sidecar: Option<Arc<Sidecar>>, domains: HashMap<String, Target>) -> Self {
+        Self { sidecar, domains, lanes: Lanes::default(), pools: Default::default() }
+    }
+
+    /// Sends the request in the lane of `source`. Time in that queue counts against its timeout.
+    pub async fn send(&self, source: &str, request: Request) -> Result<Reply, LoadFailure> {
+        let limit = request.timeout;
+        let lane = self.lanes.of(source);
+        let exchange = async {
+            let overloaded = "too many loads are waiting for this source";
+            let overloaded = || LoadFailure::new(LoadFailureKind::Overloaded, overloaded);
+            let _turn = lane.enter().await.ok_or_else(overloaded)?;
+            let received = self.exchange(&request).await?;
+            if received.body.len() <= LARGEST_INLINE_REPLY {
+                return reply::interpret(&request, &received);
+            }
+            let parsing =
+                tokio::task::spawn_blocking(move || reply::interpret(&request, &received));
+            parsing.await.map_err(faulty)?
+        };
+        timeout(limit, exchange).await.unwrap_or_else(|_| {
+            let message = format_args!("the source did not answer within {} s", limit.as_secs());
+            Err(LoadFailure::new(LoadFailureKind::TimedOut, message))
+        })
+    }
+
+    async fn exchange(&self, request: &Request) -> Result<Received, LoadFailure> {
+        let (url, transport) = self.resolve(&request.destination, request.validates_tls)?;
+        let via_sidecar = transport == Transport::Sidecar;
+        let mut outgoing = reqwest::Request::new(request.method.clone(), url);
+        *outgoing.headers_mut() = request.headers.clone();
+        *outgoing.body_mut() = request.body.clone().map(Into::into);
+        let token = self.sidecar.as_ref().and_then(|sidecar| sidecar.token());
+        if let Some(token) = token.filter(|_| via_sidecar) {
+            outgoing.headers_mut().insert(TOKEN_HEADER, token.clone());
+        }
+
+        let sent = self.pool(transport)?.execute(outgoing).await;
+        let mut response = sent.map_err(|error| down("the source cannot be reached", error))?;
+        let status = response.status();
+        let answered = |failure| LoadFailure { status: Some(status.as_u16()), ..failure };
+        let cut = |error| answered(down("the source's reply was cut short", error));
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(cut)? {
+            if body.len() + chunk.len() > limits::SOURCE_REPLY_BYTES {
+                let message = "the source's reply is larger than 32 MiB";
+                return Err(answered(LoadFailure::new(LoadFailureKind::Answered, message)));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Received { status, headers: std::mem::take(response.headers_mut()), body, via_sidecar })
+    }
+
+    fn resolve(&self, to: &Destination, validates: bool) -> Result<(Url, Transport), LoadFailure> {
+        match to {
+            Destination::Url(url) if url.scheme() == "http" => Ok((url.clone(), Transport::Plain)),
+            Destination::Url(url) if validates => Ok((url.clone(), Transport::Tls)),
+            Destination::Url(url) => Ok((url.clone(), Transport::UnverifiedTls)),
+            Destination::Sidecar(path) => {
+                let missing = || {
+                    faulty("this source is reached through Dapr, and --standalone has no sidecar")
+                };
+                let sidecar = self.sidecar.as_ref().ok_or_else(missing)?;
+                Ok((under(sidecar.http_endpoint(), path).map_err(faulty)?, Transport::Sidecar))
+            }
+            Destination::Domain { name, path } => {
+                let missing =
+                    || faulty(format_args!("give --vnext-domain {name}=APP_ID or {name}=URL"));
+                let target = self.domains.get(name).ok_or_else(missing)?;
+                let refused = |problem| LoadFailure::new(LoadFailureKind::Refused, problem);
+                self.resolve(&target.destination(path).map_err(refused)?, validates)
+            }
+        }
+    }
+
+    fn pool(&self, transport: Transport) -> Result<&reqwest::Client, LoadFailure> {
+        let [sidecar, plain, tls, unverified_tls] = &self.pools;
+        let pool = match transport {
+            Transport::Sidecar => sidecar,
+            Transport::Plain => plain,
+            Transport::Tls => tls,
+            Transport::UnverifiedTls => unverified_tls,
+        };
+        pool.get_or_init(|| self.build_pool(transport).map_err(causes)).as_ref().map_err(faulty)
+    }
+
+    fn build_pool(&self, transport: Transport) -> reqwest::Result<reqwest::Client> {
+        let builder = reqwest::Client::builder()
+            .user_agent(concat!("dapr-cache-aside/", env!("CARGO_PKG_VERSION")))
+            .pool_idle_timeout(IDLE_CONNECTION_LIFETIME)
+            .referer(false)
+            .redirect(Policy::custom(within_one_origin));
+        let sidecar_has_tls = self.sidecar.iter().any(|it| it.http_endpoint().scheme() == "https");
+        // Following an app's redirect on the sidecar's origin would let it call the sidecar's API.
+        let to_sidecar =
+            |builder: reqwest::ClientBuilder| builder.no_proxy().redirect(Policy::none());
+        match transport {
+            Transport::Sidecar if sidecar_has_tls => to_sidecar(builder),
+            Transport::Sidecar => to_sidecar(builder).tls_certs_only([]),
+            Transport::Plain => builder.tls_certs_only([]),
+            Transport::Tls => builder,
+            Transport::UnverifiedTls => builder.tls_danger_accept_invalid_certs(true),
+        }
+        .build()
+    }
+}
+
+/// Another origin must get neither the task's secrets nor the chance to answer for it.
+fn within_one_origin(attempt: Attempt<'_>) -> reqwest::redirect::Action {
+    let is_same = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
+    if is_same && attempt.previous().len() <= MOST_REDIRECTS {
+        attempt.follow()
+    } else {
+        attempt.stop()
+    }
+}
+
+fn faulty(message: impl ToString) -> LoadFailure {
+    LoadFailure::new(LoadFailureKind::Faulty, message)
+}
+
+fn down(what: &str, error: reqwest::Error) -> LoadFailure {
+    LoadFailure::new(LoadFailureKind::Down, format_args!("{what}: {}", causes(error)))
+}
+
+/// Without the URL, which holds the key's values and maybe a secret.
+fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,152 @@
+//! Decides whether what a source sent is a value.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use encoding_rs::{Encoding, UTF_8};
+use http::{
+    HeaderMap, StatusCode,
+    header::{CONTENT_ENCODING, CONTENT_TYPE, IF_NONE_MATCH},
+};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{Kind, Request, request::is_json, soap};
+use crate::{
+    cache::{LoadFailure, LoadFailureKind},
+    json::{self, JsonError},
+};
+
+pub(super) struct Received {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    pub via_sidecar: bool,
+}
+
+/// A success, or the 304 that answers a conditional request.
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// One JSON document, or `None` for an empty body.
+    pub data: Option<Bytes>,
+}
+
+/// Why a body is not a value.
+pub(super) struct NoValue {
+    pub reason: String,
+    pub detail: Option<Bytes>,
+}
+
+impl<T: Into<String>> From<T> for NoValue {
+    fn from(reason: T) -> Self {
+        Self { reason: reason.into(), detail: None }
+    }
+}
+
+pub(super) fn interpret(request: &Request, received: &Received) -> Result<Reply, LoadFailure> {
+    if let Some(failure) = sidecars_own_failure(received) {
+        return Err(failure);
+    }
+    let status = status_of(request, received);
+    let is_confirmation =
+        status == StatusCode::NOT_MODIFIED && request.headers.contains_key(IF_NONE_MATCH);
+    let (message, data) =
+        match (request.accepts(status) || is_confirmation, data(request, received)) {
+            (true, Ok(data)) => {
+                return Ok(Reply { status, headers: received.headers.clone(), data });
+            }
+            (false, Ok(data)) => (format!("the source answered {status}"), data),
+            (_, Err(NoValue { reason, detail })) => {
+                (format!("the source answered {status}, and its reply {reason}"), detail)
+            }
+        };
+    let is_outage = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+    let kind = if is_outage { LoadFailureKind::Down } else { LoadFailureKind::Answered };
+    Err(LoadFailure { kind, message, status: Some(status.as_u16()), data })
+}
+
+/// An HTTP binding can pass its target's error on inside a 200.
+fn status_of(request: &Request, received: &Received) -> StatusCode {
+    let inner = received.headers.get("metadata.statuscode");
+    let inner = inner.filter(|_| request.kind == Kind::DaprBinding);
+    inner.and_then(|it| StatusCode::from_bytes(it.as_bytes()).ok()).unwrap_or(received.status)
+}
+
+/// daprd answers for an app that it cannot call. That is not the source's answer, so it is never an
+/// accepted status, and its 404 is never a miss. Its text is left out: it can repeat the URL.
+fn sidecars_own_failure(received: &Received) -> Option<LoadFailure> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct DaprError {
+        error_code: String,
+    }
+    if !received.via_sidecar || received.status.is_success() {
+        return None;
+    }
+    let code = serde_json::from_slice(&received.body).map(|it: DaprError| it.error_code);
+    let (kind, message) = match (received.status, code.as_deref()) {
+        (StatusCode::UNAUTHORIZED, _) if received.body.starts_with(b"invalid api token") => {
+            (LoadFailureKind::Answered, "the sidecar refused our DAPR_API_TOKEN")
+        }
+        (StatusCode::FORBIDDEN, Ok("ERR_DIRECT_INVOKE")) => {
+            (LoadFailureKind::Answered, "a Dapr access policy denies the call (ERR_DIRECT_INVOKE)")
+        }
+        (_, Ok("ERR_DIRECT_INVOKE")) => {
+            (LoadFailureKind::Down, "the sidecar cannot reach the source (ERR_DIRECT_INVOKE)")
+        }
+        (_, Ok("ERR_INVOKE_OUTPUT_BINDING")) => {
+            (LoadFailureKind::Down, "the binding failed (ERR_INVOKE_OUTPUT_BINDING)")
+        }
+        _ => return None,
+    };
+    Some(LoadFailure::new(kind, message))
+}
+
+fn data(request: &Request, received: &Received) -> Result<Option<Bytes>, NoValue> {
+    let header = |name| received.headers.get(name).and_then(|value| value.to_str().ok());
+    if received.body.is_empty() {
+        return Ok(None);
+    }
+    // The client removes this header when it has undone the encoding.
+    if header(CONTENT_ENCODING).is_some_and(|it| !it.eq_ignore_ascii_case("identity")) {
+        return Err("has a Content-Encoding that cannot be undone".into());
+    }
+    let content_type = header(CONTENT_TYPE).unwrap_or_default();
+    let text = decode(&received.body, content_type)?;
+    let trimmed = text.trim_matches([' ', '\t', '\r', '\n']);
+    if trimmed.is_empty() {
+        return Ok(None);
+    }
+    if request.kind == Kind::Soap {
+        return Ok(soap::data(trimmed)?.map(|data| data.to_string().into()));
+    }
+    // daprd passes on a body that ends early as if it were whole, and then only its syntax tells.
+    let may_be_cut = received.via_sidecar && trimmed.starts_with(['{', '[']);
+    match json::parse::<IgnoredAny>(trimmed) {
+        Ok(_) => Ok(Some(Bytes::copy_from_slice(trimmed.as_bytes()))),
+        Err(JsonError::Syntax(error)) if error.is_eof() && may_be_cut => Err("is cut short".into()),
+        Err(JsonError::Syntax(_)) if !is_json(content_type) => Ok(Some(json::quote(&text).into())),
+        Err(error) => Err(format!("is not valid JSON: {error}").into()),
+    }
+}
+
+/// By a byte-order mark, else the header's charset, else an XML declaration's, else as UTF-8.
+fn decode<'a>(body: &'a [u8], content_type: &str) -> Result<Cow<'a, str>, NoValue> {
+    let media_type = content_type.parse::<mime::Mime>().ok();
+    let charset = media_type.as_ref().and_then(|it| Some(it.get_param(mime::CHARSET)?.as_str()));
+    let encoding = match charset.or_else(|| declared_in_xml(body)) {
+        Some(label) => Encoding::for_label(label.as_bytes()).ok_or("is in an unknown charset")?,
+        None => UTF_8,
+    };
+    match encoding.decode(body) {
+        (text, _, false) => Ok(text),
+        (_, encoding, true) => Err(format!("is not valid {} text", encoding.name()).into()),
+    }
+}
+
+fn declared_in_xml(body: &[u8]) -> Option<&str> {
+    let declaration = body.strip_prefix(b"<?xml")?.split(|byte| *byte == b'>').next()?;
+    let (_, rest) = str::from_utf8(declaration).ok()?.split_once("encoding")?;
+    // A declaration that could be read byte by byte is not in UTF-16, whatever it says.
+    rest.split(['"', '\'']).nth(1).filter(|label| !label.eq_ignore_ascii_case("utf-16"))
+}

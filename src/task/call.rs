@@ -1,0 +1,199 @@
+//! What a door hands the executor, and what it gets back.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use serde_json::Value;
+
+use super::Command;
+use crate::{
+    cache::{Answer, Failure, LoadFailureKind, Mode},
+    key::{
+        KeyError,
+        placeholder::{Named, Values},
+    },
+    mapping::{Context, MappingError},
+    sidecar::TOKEN_HEADER,
+    store::StoreError,
+};
+
+pub struct Call<'a> {
+    pub headers: &'a HeaderMap,
+    /// The query parameters that are not reserved.
+    pub parameters: Vec<Named<'a>>,
+    pub key: Option<Cow<'a, str>>,
+    pub mode: Mode,
+    /// False for a request, such as a GET, that must not change anything.
+    pub may_write: bool,
+    pub input: Option<Box<Input>>,
+}
+
+/// What a request's body can add.
+#[derive(Default)]
+pub struct Input {
+    pub value: Option<Value>,
+    pub route_values: BTreeMap<String, String>,
+    pub body: Value,
+    pub instance: Value,
+    pub workflow: Value,
+    pub transition: Value,
+}
+
+impl<'a> Call<'a> {
+    /// A call that brings nothing but its headers.
+    pub fn bare(headers: &'a HeaderMap, mode: Mode) -> Self {
+        Self { headers, parameters: Vec::new(), key: None, mode, may_write: true, input: None }
+    }
+
+    /// What a script or an expression sees. `values` are the key's.
+    pub(super) fn context(&self, domain: &str, values: &Values<'_>) -> Context {
+        let owned = |(name, value): &Named<'_>| (name.to_string(), value.to_string());
+        let mut context = Context {
+            headers: header_texts(self.headers),
+            query_parameters: self.parameters.iter().map(owned).collect(),
+            domain: domain.to_owned(),
+            ..Context::default()
+        };
+        context.headers.remove(TOKEN_HEADER);
+        if let Some(input) = &self.input {
+            context.route_values = input.route_values.clone();
+            context.body = input.body.clone();
+            context.instance = input.instance.clone();
+            context.workflow = input.workflow.clone();
+            context.transition = input.transition.clone();
+        }
+        context.route_values.extend(values.iter().map(owned));
+        context
+    }
+}
+
+/// By lower-case name, with a repeated header's values joined.
+pub(super) fn header_texts(headers: &HeaderMap) -> BTreeMap<String, String> {
+    let joined = |name| {
+        let values = headers.get_all(name).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
+        values.collect::<Vec<_>>().join(", ")
+    };
+    headers.keys().map(|name| (name.to_string(), joined(name))).collect()
+}
+
+pub struct Reply {
+    pub address: Address,
+    pub result: Result<Done, TaskError>,
+}
+
+/// The entry that a call was about, as far as the call got.
+pub struct Address {
+    pub store: Arc<str>,
+    /// The app key, `custom:` included.
+    pub key: Option<String>,
+}
+
+pub enum Done {
+    /// A Cache-Aside read. `data` is JSON, and has been through any read-time mapping.
+    Read {
+        answer: Answer,
+        data: Option<Bytes>,
+    },
+    Got {
+        data: Option<Bytes>,
+        etag: String,
+    },
+    Set {
+        saved: bool,
+    },
+    Deleted {
+        count: u64,
+    },
+    /// A tag was invalidated.
+    Invalidated,
+}
+
+impl Done {
+    /// The State Store command that ends so.
+    pub fn command(&self) -> Option<Command> {
+        match self {
+            Self::Read { .. } | Self::Invalidated => None,
+            Self::Got { .. } => Some(Command::Get),
+            Self::Set { .. } => Some(Command::Set),
+            Self::Deleted { .. } => Some(Command::Delete),
+        }
+    }
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct TaskError {
+    pub kind: ErrorKind,
+    pub message: String,
+    /// The source's status, where it answered.
+    pub source_status: Option<u16>,
+    /// The source's reply as JSON, where it had a readable one.
+    pub source_data: Option<Bytes>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    BadRequest,
+    Unauthorized,
+    NotFound,
+    /// Among others, a GET of a task that writes.
+    WrongMethod,
+    TooLarge,
+    /// The task or its mapping is at fault.
+    Faulty,
+    SourceFailed,
+    /// The cache failed, or the process is overloaded.
+    Unavailable,
+    SourceTimedOut,
+}
+
+impl TaskError {
+    pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string(), source_status: None, source_data: None }
+    }
+
+    pub fn bad_request(message: impl ToString) -> Self {
+        Self::new(ErrorKind::BadRequest, message)
+    }
+}
+
+impl From<Failure> for TaskError {
+    fn from(failure: Failure) -> Self {
+        let Failure::Load(load) = failure else {
+            return Self::new(ErrorKind::Unavailable, failure);
+        };
+        let kind = match load.kind {
+            LoadFailureKind::Refused => ErrorKind::BadRequest,
+            LoadFailureKind::Faulty => ErrorKind::Faulty,
+            LoadFailureKind::Answered | LoadFailureKind::Down => ErrorKind::SourceFailed,
+            LoadFailureKind::TimedOut => ErrorKind::SourceTimedOut,
+            LoadFailureKind::Overloaded => ErrorKind::Unavailable,
+        };
+        Self { kind, message: load.message, source_status: load.status, source_data: load.data }
+    }
+}
+
+impl From<StoreError> for TaskError {
+    fn from(error: StoreError) -> Self {
+        let kind = match error {
+            StoreError::EtagMismatch | StoreError::EtagInvalid => ErrorKind::BadRequest,
+            StoreError::TooLarge(_) => ErrorKind::TooLarge,
+            StoreError::Refused(_) => ErrorKind::Faulty,
+            StoreError::Unavailable(_) | StoreError::Full(_) => ErrorKind::Unavailable,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<KeyError> for TaskError {
+    fn from(error: KeyError) -> Self {
+        Self::bad_request(error)
+    }
+}
+
+impl From<MappingError> for TaskError {
+    fn from(error: MappingError) -> Self {
+        Self::new(ErrorKind::Faulty, error)
+    }
+}

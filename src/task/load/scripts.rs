@@ -1,0 +1,154 @@
+//! Script objects: `{location, code, encoding, type, scripts}`.
+
+use std::path::{Path, PathBuf};
+
+use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT};
+
+use super::{compile::Compiler, definition::Definition};
+use crate::{
+    document::{self, Fields, Problem},
+    mapping::{KeyExpression, MappingError, Role, Script, SourceFile},
+    task::keying::ComputedKey,
+};
+
+const EXPRESSION: &str = "dynamicExpresso";
+const SCRIPT_FIELDS: [&str; 5] = ["location", "code", "encoding", "type", "scripts"];
+
+#[derive(Clone, Copy)]
+enum Encoding {
+    Base64,
+    Plain,
+    Reference,
+}
+
+struct Code {
+    file: SourceFile,
+    is_expression: bool,
+}
+
+impl Compiler<'_> {
+    /// The C# mapping in the field `name`, if it has one.
+    pub async fn mapping(
+        &mut self,
+        config: &Fields<'_>,
+        name: &str,
+    ) -> Result<Option<Script>, Problem> {
+        let Some((script, code)) = self.code_in(config, name)? else { return Ok(None) };
+        if code.is_expression {
+            return Err(config
+                .problem(name, "must be C#; for expressions use sourceInput and sourceOutput"));
+        }
+        let compiled = self.compile_csharp(&script, code.file, Role::Mapping).await?;
+        compiled.map(Some).map_err(|error| config.problem(name, error))
+    }
+
+    /// The key script or expression in the field `name`, if it has one.
+    pub async fn computed_key(
+        &mut self,
+        config: &Fields<'_>,
+        name: &str,
+    ) -> Result<Option<ComputedKey>, Problem> {
+        let Some((script, code)) = self.code_in(config, name)? else { return Ok(None) };
+        // `keyExpression` is never C#, whatever its location says.
+        let computed = if code.is_expression || name == "keyExpression" {
+            KeyExpression::parse(&code.file.code).map(ComputedKey::Expression)
+        } else {
+            self.compile_csharp(&script, code.file, Role::Key).await?.map(ComputedKey::Script)
+        };
+        computed.map(Some).map_err(|error| config.problem(name, error))
+    }
+
+    fn code_in<'c>(
+        &mut self,
+        config: &Fields<'c>,
+        name: &str,
+    ) -> Result<Option<(Fields<'c>, Code)>, Problem> {
+        let Some(script) = config.object(name)? else { return Ok(None) };
+        let code = self.code(&script, self.definition)?;
+        // A misspelt `code` would otherwise read as no script at all.
+        if let (None, Some(problem)) = (&code, script.unknown(&SCRIPT_FIELDS).into_iter().next()) {
+            return Err(problem);
+        }
+        Ok(code.map(|code| (script, code)))
+    }
+
+    async fn compile_csharp(
+        &mut self,
+        script: &Fields<'_>,
+        file: SourceFile,
+        role: Role,
+    ) -> Result<Result<Script, MappingError>, Problem> {
+        let references = script.object("scripts")?.map(|it| it.objects("helpers")).transpose()?;
+        let helpers = references.iter().flatten().map(|it| Ok(self.shared_code(it)?.file));
+        let helpers = helpers.collect::<Result<_, Problem>>()?;
+        Ok(self.loader.scripts.compile(file, helpers, role).await)
+    }
+
+    /// `code` wins over `location`. `owner` is the definition that the script object stands in.
+    fn code(&mut self, script: &Fields<'_>, owner: &Definition) -> Result<Option<Code>, Problem> {
+        if script.text("type")?.is_some_and(|it| it.eq_ignore_ascii_case("G")) {
+            return Ok(None);
+        }
+        let encodings =
+            [("B64", Encoding::Base64), ("NAT", Encoding::Plain), ("REF", Encoding::Reference)];
+        let encoding = script.choice("encoding", &encodings)?.unwrap_or(Encoding::Base64);
+        let location = script.text("location")?;
+        let is_expression = location.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(EXPRESSION));
+        let location = location.filter(|_| !is_expression);
+        let code = match (encoding, script.filled("code")?, &location) {
+            (_, None, None) => return Ok(None),
+            (_, None, Some(location)) => {
+                self.read_beside(owner, location).map_err(|why| script.problem("location", why))?
+            }
+            (Encoding::Reference, ..) if !std::ptr::eq(owner, self.definition) => {
+                return Err(script.problem("encoding", "a shared script cannot refer to another"));
+            }
+            (Encoding::Reference, Some(reference), _) => {
+                let shared = self.shared_code(&Fields::of(reference, script.place_of("code"))?)?;
+                return Ok(Some(Code {
+                    is_expression: is_expression || shared.is_expression,
+                    ..shared
+                }));
+            }
+            (Encoding::Plain, ..) => script.verbatim("code")?.unwrap_or_default(),
+            (Encoding::Base64, ..) => decode_base64(&script.required("code")?)
+                .map_err(|why| script.problem("code", why))?,
+        };
+        let name = location.unwrap_or_else(|| format!("{}.csx", owner.id.key));
+        Ok(Some(Code { file: SourceFile { name, code }, is_expression }))
+    }
+
+    fn shared_code(&mut self, reference: &Fields<'_>) -> Result<Code, Problem> {
+        let shared = self.library.resolve(reference, self.definition, true)?;
+        let in_shared = |problem: Problem| reference.problem("key", shared.fault(problem));
+        if let Some(fault) = shared.faults.first() {
+            return Err(reference.problem("key", fault));
+        }
+        let code = Fields::of(&shared.config, "attributes").and_then(|it| self.code(&it, shared));
+        code.map_err(in_shared)?
+            .ok_or_else(|| in_shared(Problem::new("attributes.code", "is blank")))
+    }
+
+    /// Real projects write a location relative to the file, or to any folder above it.
+    fn read_beside(&mut self, owner: &Definition, location: &str) -> Result<String, String> {
+        let location = PathBuf::from(location.replace('\\', "/"));
+        let file = std::path::absolute(&owner.file).map_err(|error| error.to_string())?;
+        let folder = file.parent().unwrap_or(Path::new("/"));
+        let top = owner.project.as_ref().map_or(folder, |project| &project.root);
+        let folders = folder.ancestors().take_while(|folder| folder.starts_with(top));
+        for candidate in folders.map(|folder| folder.join(&location)) {
+            self.script_files.push(candidate.clone());
+            if candidate.is_file() {
+                return document::read_text(&candidate)
+                    .map_err(|why| format!("{} {why}", location.display()));
+            }
+        }
+        Err(format!("{} does not exist, and code is blank", location.display()))
+    }
+}
+
+fn decode_base64(code: &str) -> Result<String, String> {
+    let unwrapped: String = code.split_whitespace().collect();
+    let bytes = STANDARD_PAD_INDIFFERENT.decode(unwrapped);
+    document::decode_text(&bytes.map_err(|_| "is not base64; for plain text set encoding to NAT")?)
+}

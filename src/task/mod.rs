@@ -1,0 +1,124 @@
+//! Task definitions, the catalog of them, and the executor that runs them against a cache.
+
+mod cache_aside;
+mod call;
+mod catalog;
+mod executor;
+mod keying;
+mod load;
+mod origin;
+mod reload;
+mod state;
+mod task_type;
+mod version;
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use self::{cache_aside::CacheAside, keying::Keying, state::StateCommand, version::Version};
+pub use self::{
+    call::{Address, Call, Done, ErrorKind, Input, Reply, TaskError},
+    catalog::Catalog,
+    executor::Executor,
+    load::Loader,
+    reload::keep_loaded,
+    state::Command,
+    task_type::TaskType,
+};
+use crate::{document::Problem, key::Pattern, mapping::ScriptTask};
+
+/// The query parameters that steer a call, and so cannot fill a pattern.
+pub const RESERVED_PARAMETERS: [&str; 5] =
+    ["key", "forceRefresh", "cacheOnly", "version", "domain"];
+
+/// A Cache-Aside or State Store task, sound or not.
+pub struct Task {
+    pub id: TaskId,
+    pub task_type: TaskType,
+    pub file: PathBuf,
+    pub store: Arc<str>,
+    /// Kept for a faulty task too, whose keys must fail rather than read as misses.
+    pub pattern: Option<Pattern>,
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<String>,
+    /// `None` if it has faults.
+    plan: Option<Plan>,
+}
+
+struct Plan {
+    keying: Keying,
+    action: Action,
+}
+
+enum Action {
+    CacheAside(CacheAside),
+    State(StateCommand),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TaskId {
+    pub key: String,
+    /// Empty if the file names none.
+    pub domain: String,
+    pub version: Version,
+}
+
+impl TaskId {
+    /// Whether the two differ in version at most.
+    fn is_same_task(&self, other: &Self) -> bool {
+        self.key == other.key && self.domain == other.domain
+    }
+
+    fn for_script(&self, task_type: TaskType, config: serde_json::Value) -> ScriptTask {
+        let (key, domain, version) =
+            (self.key.clone(), self.domain.clone(), self.version.to_string());
+        ScriptTask { type_number: task_type.number(), key, domain, version, config }
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.domain.as_str() {
+            "" => write!(f, "{}@{}", self.key, self.version),
+            domain => write!(f, "{domain}/{}@{}", self.key, self.version),
+        }
+    }
+}
+
+/// Something wrong in a file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    pub file: PathBuf,
+    pub problem: Problem,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.file.display(), self.problem)
+    }
+}
+
+/// What a sound task does, in words.
+pub struct Summary {
+    pub key: String,
+    pub source: Option<String>,
+    pub effect: String,
+}
+
+impl Task {
+    pub fn summary(&self) -> Option<Summary> {
+        let plan = self.plan.as_ref()?;
+        let (source, effect) = match &plan.action {
+            Action::CacheAside(task) => (Some(task.origin.to_string()), task.describe()),
+            Action::State(state) => (None, state.describe()),
+        };
+        Some(Summary { key: plan.keying.describe(self.pattern.as_ref()), source, effect })
+    }
+
+    fn plan(&self) -> Result<&Plan, TaskError> {
+        self.plan.as_ref().ok_or_else(|| {
+            let faults: Vec<_> = self.faults.iter().map(ToString::to_string).collect();
+            let message = format!("task {} is faulty: {}", self.id, faults.join("; "));
+            TaskError::new(ErrorKind::Faulty, message)
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! A State Store task (type 17): get, set or delete, on the records that Cache-Aside tasks use.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Call, Catalog, Done, ErrorKind, TaskError, keying};
+use crate::{
+    document::{Fields, Problem, Problems},
+    instance::Location,
+    key, limits,
+    store::{Change, Concurrency, Consistency, Metadata, StoreError, Ttl, Write},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Command {
+    Get,
+    Set,
+    Delete,
+}
+
+impl Command {
+    const WORDS: [(&str, Self); 3] =
+        [("get", Self::Get), ("set", Self::Set), ("delete", Self::Delete)];
+
+    pub fn as_str(self) -> &'static str {
+        Self::WORDS.iter().find(|(_, command)| *command == self).map_or("", |(word, _)| word)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct StateCommand {
+    /// `None` until a mapping has set it.
+    pub command: Option<Command>,
+    keys: Vec<String>,
+    query: Option<String>,
+    value: Option<Value>,
+    ttl: Option<Duration>,
+    etag: Option<String>,
+    concurrency: Concurrency,
+    consistency: Consistency,
+    metadata: Metadata,
+}
+
+/// The record that a command is about.
+pub(super) struct Record<'a> {
+    pub store: &'a str,
+    pub location: &'a Location,
+    /// The error says why there is no key.
+    pub app_key: Result<&'a str, TaskError>,
+}
+
+pub(super) fn consistency(config: &Fields<'_>) -> Result<Consistency, Problem> {
+    let choices = [("Eventual", Consistency::Eventual), ("Strong", Consistency::Strong)];
+    Ok(config.choice("consistency", &choices)?.unwrap_or_default())
+}
+
+/// Zero seconds is the same as none.
+pub(super) fn seconds(config: &Fields<'_>, name: &str) -> Result<Option<Duration>, Problem> {
+    let seconds = config.whole_number(name, limits::TTL_SECONDS)?;
+    Ok(seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs))
+}
+
+impl StateCommand {
+    pub fn parse(config: &Fields<'_>, problems: &mut Problems) -> Self {
+        let concurrencies =
+            [("FirstWrite", Concurrency::FirstWrite), ("LastWrite", Concurrency::LastWrite)];
+        Self {
+            command: problems.or_default(config.choice("command", &Command::WORDS)),
+            keys: problems.or_default(config.texts("keys")),
+            query: problems
+                .or_default(config.object("query").and(config.filled("query")))
+                .map(Value::to_string),
+            value: problems.or_default(config.get("value")).cloned(),
+            ttl: problems.or_default(seconds(config, "ttlInSeconds")),
+            etag: problems.or_default(config.text("etag")),
+            concurrency: problems
+                .or_default(config.choice("concurrency", &concurrencies))
+                .unwrap_or_default(),
+            consistency: problems.or_default(consistency(config)),
+            metadata: problems.or_default(config.text_map("metadata")).into_iter().collect(),
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        format!("runs {}", self.command.map_or("its mapping's command", Command::as_str))
+    }
+
+    pub async fn run(
+        &self,
+        call: &Call<'_>,
+        value: Option<&Value>,
+        record: Record<'_>,
+        catalog: &Catalog,
+    ) -> Result<Done, TaskError> {
+        let unset = || TaskError::new(ErrorKind::Faulty, "the task's mapping set no command");
+        match self.command.ok_or_else(unset)? {
+            Command::Get => self.get(record).await,
+            Command::Set => self.set(value.or(self.value.as_ref()), record, catalog).await,
+            Command::Delete
+                if call.key.is_some() && (self.query.is_some() || !self.keys.is_empty()) =>
+            {
+                Err(TaskError::bad_request("this task has its own keys, so it takes no 'key'"))
+            }
+            Command::Delete => self.delete(record).await,
+        }
+    }
+
+    async fn get(&self, Record { location, app_key, .. }: Record<'_>) -> Result<Done, TaskError> {
+        let key = location.stored_key(app_key?);
+        let entry = location.cache.get(&key, self.consistency, &self.metadata).await?;
+        let etag = entry.as_ref().map(|entry| entry.etag.clone()).unwrap_or_default();
+        Ok(Done::Got { data: entry.map(|entry| entry.data.to_json()), etag })
+    }
+
+    async fn set(
+        &self,
+        value: Option<&Value>,
+        Record { store, location, app_key }: Record<'_>,
+        catalog: &Catalog,
+    ) -> Result<Done, TaskError> {
+        let app_key = app_key?;
+        let value =
+            value.ok_or_else(|| TaskError::bad_request("set needs a 'value' that is not null"))?;
+        let set = Change::Set {
+            data: value.to_string().into(),
+            ttl: self.ttl.map_or(Ttl::Unspecified, Ttl::After),
+            tags: catalog.tags_of(store, app_key),
+        };
+        let write = Write { etag: self.etag.clone(), ..self.write(location, app_key, set) };
+        match location.cache.write(write).await {
+            Ok(()) => Ok(Done::Set { saved: true }),
+            Err(StoreError::EtagMismatch | StoreError::EtagInvalid) => {
+                Ok(Done::Set { saved: false })
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn delete(
+        &self,
+        Record { location, app_key, .. }: Record<'_>,
+    ) -> Result<Done, TaskError> {
+        let app_keys: Vec<String> = if let Some(query) = &self.query {
+            let page = location.cache.query(query.clone(), self.metadata.clone()).await?;
+            page.items
+                .into_iter()
+                .map(|it| it.key)
+                .filter(|it| it.starts_with(key::CUSTOM))
+                .collect()
+        } else if self.keys.is_empty() {
+            vec![app_key?.to_owned()]
+        } else {
+            self.keys.iter().map(|key| keying::app_key(key)).collect::<Result<_, _>>()?
+        };
+        let deletes = app_keys.iter().map(|key| self.write(location, key, Change::Delete));
+        let failures = location.cache.write_each(deletes.collect()).await;
+        match failures.into_iter().next() {
+            Some((_, error)) => Err(error.into()),
+            None => Ok(Done::Deleted { count: app_keys.len() as u64 }),
+        }
+    }
+
+    fn write(&self, location: &Location, app_key: &str, change: Change) -> Write {
+        Write {
+            concurrency: self.concurrency,
+            consistency: self.consistency,
+            metadata: self.metadata.clone(),
+            ..Write::new(location.stored_key(app_key), change)
+        }
+    }
+
+    /// The command that deletes one entry, for a task of either type.
+    pub fn deleting(consistency: Consistency) -> Self {
+        Self { command: Some(Command::Delete), consistency, ..Self::default() }
+    }
+
+    pub fn consistency(&self) -> Consistency {
+        self.consistency
+    }
+}
