@@ -8,6 +8,11 @@
 // Input must never be able to stop the process.
 #![warn(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+pub mod cli;
+
+pub mod component;
+pub mod server;
+
 mod task;
 
 pub mod mapping;

@@ -2,5 +2,9 @@
 
 #![allow(dead_code)]
 
+pub mod pod;
 pub mod proxy;
 pub mod redis;
+pub mod source;
+pub mod state;
+pub mod wait;

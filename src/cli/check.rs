@@ -1,0 +1,38 @@
+//! `check`: loads task files as `serve` would, and runs nothing.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use super::{Error, args::CheckArgs};
+use crate::{
+    mapping::ScriptHost,
+    task::{Loader, Summary},
+};
+
+pub async fn run(args: CheckArgs) -> Result<ExitCode, Error> {
+    let (catalog, _) = Loader::new(args.paths, ScriptHost::new(), Arc::default()).load().await;
+    let mut out = io::stdout().lock();
+    for task in catalog.tasks() {
+        let Some(Summary { key, source, effect }) = task.summary() else { continue };
+        let source = source.map(|source| format!(", source {source}")).unwrap_or_default();
+        writeln!(out, "{}: key {key}{source}, store {}, {effect}", task.id, task.store)?;
+        for warning in &task.warnings {
+            writeln!(out, "  warning: {warning}")?;
+        }
+    }
+    let faults = catalog.faults();
+    for fault in &faults {
+        writeln!(out, "fault: {fault}")?;
+    }
+    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    writeln!(
+        out,
+        "{}, {}",
+        counted(catalog.tasks().count(), "cache task"),
+        counted(faults.len(), "fault")
+    )?;
+    Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

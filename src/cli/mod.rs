@@ -1,0 +1,53 @@
+//! The command line: the only place where the parts are wired together.
+
+mod args;
+mod check;
+mod demo;
+mod serve;
+mod shutdown;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+use tracing::level_filters::LevelFilter;
+
+use self::args::{Cli, Command};
+use crate::telemetry;
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    telemetry::init_logs(match command {
+        Command::Serve(_) => LevelFilter::INFO,
+        Command::Check(_) | Command::Demo => LevelFilter::WARN,
+    });
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum algorithms, but builds with no extra tools"
+    )]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    run(command).unwrap_or_else(|error| {
+        writeln!(io::stderr(), "error: {error}").ok();
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode, Error> {
+    // Thousands of connections need more than the 1,024 descriptors that many systems start with.
+    rlimit::increase_nofile_limit(u64::MAX).ok();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let status = runtime.block_on(async {
+        match command {
+            Command::Serve(args) => serve::run(*args).await.map(|()| ExitCode::SUCCESS),
+            Command::Check(args) => check::run(args).await,
+            Command::Demo => demo::run().await.map(|()| ExitCode::SUCCESS),
+        }
+    });
+    // A name lookup cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    status
+}

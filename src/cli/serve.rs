@@ -1,0 +1,181 @@
+//! `serve`: builds both doors over one executor, and runs them until told to stop.
+
+use std::{env, net::SocketAddr, sync::Arc, time::Duration};
+
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    sync::oneshot,
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Error,
+    args::{DaprArgs, ServeArgs, StandaloneArgs},
+    shutdown::Signals,
+};
+use crate::{
+    component::{self, Socket},
+    instance::{Instances, Locator, Remembered, read_components},
+    mapping::ScriptHost,
+    server::{self, Admin, Execution, TaskDoor},
+    sidecar::Sidecar,
+    source::Client,
+    task::{Executor, Loader, keep_loaded},
+    telemetry::Metrics,
+};
+
+const DEFAULT_APP_ID: &str = "cache-aside";
+
+/// How long the calls in hand get to finish: a source's default timeout, and a little more.
+const DRAIN_LIMIT: Duration = Duration::from_secs(35);
+
+pub async fn run(args: ServeArgs) -> Result<(), Error> {
+    let mut signals = Signals::listen()?;
+    Server::bind(args, secret("APP_API_TOKEN"))?.run(&mut signals).await
+}
+
+/// Without the line break that a secret made with `echo` ends in.
+fn secret(variable: &str) -> Option<String> {
+    env::var(variable).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
+}
+
+/// Everything is bound, and nothing is served yet.
+pub struct Server {
+    socket: Option<Socket>,
+    sidecar: Option<Arc<Sidecar>>,
+    task_listener: TcpListener,
+    admin_listener: TcpListener,
+    task_door: Arc<TaskDoor>,
+    admin: Arc<Admin>,
+    loader: Arc<Loader>,
+    shutdown_grace: Duration,
+}
+
+impl Server {
+    pub fn bind(args: ServeArgs, token: Option<String>) -> Result<Self, Error> {
+        if token.is_none() && !args.listen.ip().to_canonical().is_loopback() {
+            return Err(
+                format!("listening on {} needs APP_API_TOKEN to be set", args.listen).into()
+            );
+        }
+        let metrics = Arc::new(Metrics::default());
+        let (socket, sidecar, locator) = if args.alone.standalone {
+            (None, None, standalone(&args.alone, &metrics)?)
+        } else {
+            // First of all, because daprd looks for it only once.
+            let socket = Socket::bind(&args.dapr.socket_folder(), args.dapr.socket_mode)?;
+            let (sidecar, locator) = beside_sidecar(&args.dapr, &metrics)?;
+            (Some(socket), Some(sidecar), locator)
+        };
+        let scripts = match &sidecar {
+            Some(sidecar) => ScriptHost::new().with_sidecar(sidecar.http_endpoint().as_str()),
+            None => ScriptHost::new(),
+        };
+        let loader = Arc::new(Loader::new(args.tasks, scripts, metrics.clone()));
+        let client = Client::new(sidecar.clone(), args.vnext.vnext_domain.into_iter().collect());
+        let executor = Arc::new(Executor::new(Arc::new(locator), client));
+        let execution =
+            Execution { loader: loader.clone(), forward_to: args.vnext.vnext_forward_to };
+        let execution = args.vnext.vnext_execution.then_some(execution);
+        Ok(Self {
+            socket,
+            sidecar,
+            task_listener: listen(args.listen, "--listen")?,
+            admin_listener: listen(args.admin_listen, "--admin-listen")?,
+            task_door: Arc::new(TaskDoor { executor: executor.clone(), token, execution }),
+            admin: Arc::new(Admin { executor, metrics, stopping: CancellationToken::new() }),
+            loader,
+            shutdown_grace: args.shutdown_grace,
+        })
+    }
+
+    /// The task door's, then the admin listener's.
+    pub fn addresses(&self) -> Result<(SocketAddr, SocketAddr), Error> {
+        Ok((self.task_listener.local_addr()?, self.admin_listener.local_addr()?))
+    }
+
+    pub async fn run(self, signals: &mut Signals) -> Result<(), Error> {
+        let (tasks, admin) = self.addresses()?;
+        let socket = self.socket.as_ref().map(|socket| socket.path().display().to_string());
+        tracing::info!(%tasks, %admin, socket, version = env!("CARGO_PKG_VERSION"), "listening");
+
+        let (executor, stop) = (&self.admin.executor, CancellationToken::new());
+        // Probes are answered for as long as the process lives.
+        tokio::spawn(server::serve(
+            self.admin_listener,
+            self.admin.clone(),
+            CancellationToken::new(),
+        ));
+        let task_door =
+            tokio::spawn(server::serve(self.task_listener, self.task_door, stop.clone()));
+        let doors = async {
+            if let Some(socket) = &self.socket {
+                component::serve(socket, executor.clone(), stop.clone()).await?;
+            }
+            Ok::<_, Error>(task_door.await?)
+        };
+
+        let (report, first_load) = oneshot::channel();
+        let upkeep = async {
+            let stores = || executor.loaded().map(|it| it.stores()).unwrap_or_default();
+            let loading =
+                keep_loaded(&self.loader, executor, |is_sound| report.send(is_sound).unwrap_or(()));
+            tokio::join!(loading, executor.locator.keep_watch(stores));
+        };
+        // Beside a sidecar an exit would take plain state down too. Alone, nothing is lost by it.
+        let has_failed = async { first_load.await == Ok(false) && self.sidecar.is_none() };
+
+        let shutdown = async {
+            signals
+                .until_time_to_stop(
+                    self.sidecar.as_deref(),
+                    self.shutdown_grace,
+                    &self.admin.stopping,
+                )
+                .await;
+            tracing::info!("finishing the calls in hand");
+            stop.cancel();
+            sleep(DRAIN_LIMIT).await;
+        };
+        tokio::select! {
+            result = doors => result,
+            true = has_failed => Err("the task files have faults".into()),
+            () = upkeep => Err("the task files are no longer watched".into()),
+            () = shutdown => Ok(()),
+        }
+    }
+}
+
+fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener, Error> {
+    // The default backlog would make a burst of new connections wait for retransmission.
+    const BACKLOG: u32 = 4096;
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind().map_err(|error| format!("cannot listen on {address} ({flag}): {error}").into())
+}
+
+fn beside_sidecar(
+    args: &DaprArgs,
+    metrics: &Arc<Metrics>,
+) -> Result<(Arc<Sidecar>, Locator), Error> {
+    let (http, grpc) = args.endpoints()?;
+    let sidecar = Sidecar::new(http, grpc, secret("DAPR_API_TOKEN").as_deref())?;
+    let instances = Instances::new(Some(sidecar.clone()), metrics.clone());
+    let folder = args.state_dir();
+    Remembered::open(&folder)
+        .and_then(|remembered| instances.recall(remembered))
+        .map_err(|error| format!("cannot use {} (--state-dir): {error}", folder.display()))?;
+    Ok((sidecar, Locator::beside_sidecar(instances)))
+}
+
+fn standalone(args: &StandaloneArgs, metrics: &Arc<Metrics>) -> Result<Locator, Error> {
+    let app_id = args.app_id.as_deref().unwrap_or(DEFAULT_APP_ID);
+    let components = args.resources_path.as_ref().map(|folder| read_components(folder, app_id));
+    Locator::standalone(Instances::new(None, metrics.clone()), app_id, components.transpose()?)
+        .map_err(|(name, error)| format!("Component {name}: {error}").into())
+}

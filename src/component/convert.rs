@@ -1,0 +1,165 @@
+//! daprd's messages to and from our types.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Map, Value, json};
+use tokio::time::Instant;
+use tonic::Status;
+
+use super::proto::{
+    self, DeleteRequest, Etag, GetResponse, SetRequest, StateOptions,
+    state_options::{StateConcurrency, StateConsistency},
+};
+use crate::{
+    cache::Mode,
+    key, limits,
+    properties::parse_flag,
+    store::{
+        CACHE_ONLY, Change, Concurrency, Consistency, Entry, Metadata, QueryPage, TTL_EXPIRE_TIME,
+        TTL_IN_SECONDS, Ttl, Write,
+    },
+    telemetry::Outcome,
+};
+
+/// Room for daprd's prefix and `custom:` before a task's longest key.
+const KEY_PREFIX_BYTES: usize = 1024;
+
+pub(super) fn check_key(key: &str) -> Result<(), Status> {
+    let own_part = key::app_key(key).unwrap_or(key);
+    let own_part = own_part.strip_prefix(key::CUSTOM).unwrap_or(own_part);
+    if key.is_empty() {
+        Err(Status::invalid_argument("the key is empty"))
+    } else if own_part.len() > limits::KEY_BYTES || key.len() > limits::KEY_BYTES + KEY_PREFIX_BYTES
+    {
+        Err(Status::invalid_argument("the key is longer than 8 KiB"))
+    } else {
+        Ok(())
+    }
+}
+
+/// daprd passes names on as the caller spelled them.
+fn named<'a>(metadata: &'a Metadata, name: &str) -> Option<&'a str> {
+    let found = metadata.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
+    found.map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
+}
+
+pub(super) fn mode(metadata: &Metadata) -> Result<Mode, Status> {
+    let flag = |name| {
+        let malformed =
+            || Status::invalid_argument(format!("metadata {name} must be true or false"));
+        named(metadata, name).map_or(Ok(false), |text| parse_flag(text).ok_or_else(malformed))
+    };
+    Mode::from_flags(flag("forceRefresh")?, flag(CACHE_ONLY)?).map_err(Status::invalid_argument)
+}
+
+pub(super) fn consistency(consistency: StateConsistency) -> Consistency {
+    match consistency {
+        StateConsistency::ConsistencyStrong => Consistency::Strong,
+        _ => Consistency::Eventual,
+    }
+}
+
+fn ttl(metadata: &Metadata) -> Result<Ttl, Status> {
+    match named(metadata, TTL_IN_SECONDS).map(str::parse::<i32>) {
+        None => Ok(Ttl::Unspecified),
+        Some(Ok(-1 | 0)) => Ok(Ttl::Never),
+        Some(Ok(seconds @ 1..)) => {
+            Ok(Ttl::After(Duration::from_secs(seconds.unsigned_abs().into())))
+        }
+        Some(_) => Err(Status::invalid_argument(format!(
+            "metadata {TTL_IN_SECONDS} must be a whole number from -1 to {}",
+            limits::TTL_SECONDS
+        ))),
+    }
+}
+
+pub(super) fn set(request: SetRequest) -> Result<Write, Status> {
+    let SetRequest { key, value, etag, metadata, options, .. } = request;
+    let change = Change::Set { data: value, ttl: ttl(&metadata)?, tags: Vec::new() };
+    write(key, change, etag, options, metadata)
+}
+
+pub(super) fn delete(
+    DeleteRequest { key, etag, metadata, options }: DeleteRequest,
+) -> Result<Write, Status> {
+    write(key, Change::Delete, etag, options, metadata)
+}
+
+fn write(
+    key: String,
+    change: Change,
+    etag: Option<Etag>,
+    options: Option<StateOptions>,
+    metadata: Metadata,
+) -> Result<Write, Status> {
+    check_key(&key)?;
+    let options = options.unwrap_or_default();
+    let concurrency = match options.concurrency() {
+        StateConcurrency::ConcurrencyUnspecified => Concurrency::Unspecified,
+        StateConcurrency::ConcurrencyFirstWrite => Concurrency::FirstWrite,
+        StateConcurrency::ConcurrencyLastWrite => Concurrency::LastWrite,
+    };
+    let etag = etag.map(|etag| etag.value).filter(|etag| !etag.is_empty());
+    Ok(Write {
+        key,
+        change,
+        etag,
+        concurrency,
+        consistency: consistency(options.consistency()),
+        metadata,
+    })
+}
+
+fn etag(etag: &str) -> Option<Etag> {
+    (!etag.is_empty()).then(|| Etag { value: etag.to_owned() })
+}
+
+/// A miss is a reply with no data and no etag.
+pub(super) fn get_response(entry: Option<&Entry>, outcome: Option<Outcome>) -> GetResponse {
+    let mut response = entry.map_or_else(GetResponse::default, |entry| {
+        let mut metadata = entry.metadata.clone();
+        if let Some(ttl) =
+            entry.ttl(Instant::now()).filter(|_| !metadata.contains_key(TTL_EXPIRE_TIME))
+        {
+            let expires =
+                humantime::format_rfc3339_seconds(SystemTime::now() + ttl.min(LONGEST_SHOWN_TTL));
+            metadata.insert(TTL_EXPIRE_TIME.to_owned(), expires.to_string());
+        }
+        let data = entry.data.bytes().clone();
+        GetResponse { data, etag: etag(&entry.etag), metadata, content_type: String::new() }
+    });
+    if let Some(outcome) = outcome {
+        response.metadata.insert("outcome".to_owned(), outcome.as_str().to_owned());
+    }
+    response
+}
+
+/// Another writer can set an expiry past the year 9999, which RFC 3339 cannot spell.
+const LONGEST_SHOWN_TTL: Duration = Duration::from_secs(limits::TTL_SECONDS);
+
+/// The query as the JSON that the sidecar's own API takes.
+pub(super) fn query(query: proto::Query) -> Result<String, Status> {
+    let condition = |(operator, operand): (String, prost_types::Any)| {
+        let operand: Value = serde_json::from_slice(&operand.value)
+            .map_err(|error| Status::invalid_argument(format!("the query's filter: {error}")))?;
+        Ok((operator, operand))
+    };
+    let filter: Map<_, _> =
+        query.filter.into_iter().map(condition).collect::<Result<_, Status>>()?;
+    let sort =
+        query.sort.iter().map(|by| json!({"key": by.key, "order": by.order().as_str_name()}));
+    let page = query.pagination.unwrap_or_default();
+    let page = json!({"limit": page.limit, "token": page.token});
+    Ok(json!({"filter": filter, "sort": sort.collect::<Value>(), "page": page}).to_string())
+}
+
+pub(super) fn query_response(page: QueryPage) -> proto::QueryResponse {
+    let items = page.items.into_iter().map(|item| proto::QueryItem {
+        key: item.key,
+        data: item.data,
+        etag: etag(&item.etag),
+        error: item.error,
+        content_type: String::new(),
+    });
+    proto::QueryResponse { items: items.collect(), token: page.token, metadata: page.metadata }
+}

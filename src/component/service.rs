@@ -1,0 +1,173 @@
+//! The RPCs of Dapr's component protocol.
+
+use futures_util::{StreamExt, stream};
+use prost::Message;
+use tonic::{Request, Response, Status, async_trait};
+
+use super::{
+    convert,
+    door::{StateDoor, instance_name, refuse_loop},
+    proto::{
+        self as pb, queriable_state_store_server::QueriableStateStore,
+        state_store_server::StateStore, transactional_state_operation::Request as Operation,
+        transactional_state_store_server::TransactionalStateStore,
+        transactional_store_multi_max_size_server::TransactionalStoreMultiMaxSize,
+    },
+    status,
+};
+use crate::{
+    cache::BULK_PARALLELISM,
+    instance::{InitError, Settings},
+    limits,
+    store::Write,
+};
+
+/// The same for every store, because a backing store cannot be asked while daprd is starting.
+const FEATURES: [&str; 3] = ["ETAG", "TRANSACTIONAL", "TTL"];
+
+const TOO_LARGE: &str = "daprd takes at most 4 MiB in one reply; read this key on its own";
+
+type Answer<T> = Result<Response<T>, Status>;
+
+impl StateDoor {
+    async fn write_all<T, Done: Default>(
+        &self,
+        request: Request<T>,
+        writes: impl FnOnce(T) -> Result<Vec<Write>, Status>,
+    ) -> Answer<Done> {
+        let instance = self.instance(&request)?;
+        self.write(&instance, writes(request.into_inner())?).await?;
+        Ok(Response::new(Done::default()))
+    }
+}
+
+#[async_trait]
+impl StateStore for StateDoor {
+    async fn init(&self, request: Request<pb::InitRequest>) -> Answer<pb::InitResponse> {
+        let store = instance_name(&request).to_owned();
+        let properties = request.into_inner().metadata.unwrap_or_default().properties;
+        let settings = Settings::parse(properties).map_err(InitError::from);
+        if let Err(error) = settings.and_then(|it| self.executor.locator.init(&store, it)) {
+            tracing::error!(store, %error, "refused a Component");
+            return Err(match error {
+                InitError::Setting(_) => Status::invalid_argument(error.to_string()),
+                InitError::Remember(_) | InitError::TooMany => Status::internal(error.to_string()),
+            });
+        }
+        tracing::info!(store, "serving a Component");
+        Ok(Response::new(pb::InitResponse {}))
+    }
+
+    async fn features(&self, _: Request<pb::FeaturesRequest>) -> Answer<pb::FeaturesResponse> {
+        Ok(Response::new(pb::FeaturesResponse { features: FEATURES.map(str::to_owned).into() }))
+    }
+
+    async fn ping(&self, request: Request<pb::PingRequest>) -> Answer<pb::PingResponse> {
+        let pinged = self.instance(&request)?.cache.ping().await;
+        pinged.map_err(|error| status::of_store(&error, "ping failed"))?;
+        Ok(Response::new(pb::PingResponse {}))
+    }
+
+    async fn get(&self, request: Request<pb::GetRequest>) -> Answer<pb::GetResponse> {
+        self.read(&self.instance(&request)?, request.get_ref()).await.map(Response::new)
+    }
+
+    async fn set(&self, request: Request<pb::SetRequest>) -> Answer<pb::SetResponse> {
+        self.write_all(request, |set| Ok(vec![convert::set(set)?])).await
+    }
+
+    async fn delete(&self, request: Request<pb::DeleteRequest>) -> Answer<pb::DeleteResponse> {
+        self.write_all(request, |delete| Ok(vec![convert::delete(delete)?])).await
+    }
+
+    async fn bulk_get(&self, request: Request<pb::BulkGetRequest>) -> Answer<pb::BulkGetResponse> {
+        let instance = &self.instance(&request)?;
+        let pb::BulkGetRequest { items: gets, options } = request.into_inner();
+        let asked =
+            options.and_then(|it| usize::try_from(it.parallelism).ok()).filter(|it| *it > 0);
+        let parallelism = asked.unwrap_or(BULK_PARALLELISM).min(BULK_PARALLELISM);
+
+        // Every key must be answered, so each has room set aside for its refusal.
+        let refusal_size = |key: &str| key.len() + TOO_LARGE.len() + 16;
+        let set_aside = gets.iter().map(|get| refusal_size(&get.key)).sum();
+        let mut room = limits::COMPONENT_REPLY_BYTES.saturating_sub(set_aside);
+        let reads = stream::iter(gets).map(|get| async move {
+            let read = self.read(instance, &get).await;
+            (get.key, read)
+        });
+        let items = reads.buffered(parallelism).map(|(key, read)| {
+            let item = bulk_item(key, read);
+            match (room + refusal_size(&item.key)).checked_sub(item.encoded_len() + 8) {
+                Some(left) => {
+                    room = left;
+                    item
+                }
+                None => bulk_item(item.key, Err(Status::resource_exhausted(TOO_LARGE))),
+            }
+        });
+        Ok(Response::new(pb::BulkGetResponse { items: items.collect().await }))
+    }
+
+    async fn bulk_set(&self, request: Request<pb::BulkSetRequest>) -> Answer<pb::BulkSetResponse> {
+        self.write_all(request, |bulk| bulk.items.into_iter().map(convert::set).collect()).await
+    }
+
+    async fn bulk_delete(
+        &self,
+        request: Request<pb::BulkDeleteRequest>,
+    ) -> Answer<pb::BulkDeleteResponse> {
+        self.write_all(request, |bulk| bulk.items.into_iter().map(convert::delete).collect()).await
+    }
+}
+
+fn bulk_item(key: String, read: Result<pb::GetResponse, Status>) -> pb::BulkStateItem {
+    match read {
+        Ok(pb::GetResponse { data, etag, metadata, content_type }) => {
+            pb::BulkStateItem { key, data, etag, error: String::new(), metadata, content_type }
+        }
+        Err(status) => {
+            pb::BulkStateItem { key, error: status.message().to_owned(), ..Default::default() }
+        }
+    }
+}
+
+#[async_trait]
+impl TransactionalStateStore for StateDoor {
+    async fn transact(
+        &self,
+        request: Request<pb::TransactionalStateRequest>,
+    ) -> Answer<pb::TransactionalStateResponse> {
+        let instance = self.instance(&request)?;
+        let pb::TransactionalStateRequest { operations, metadata } = request.into_inner();
+        let writes = operations.into_iter().map(|operation| match operation.request {
+            Some(Operation::Set(set)) => convert::set(set),
+            Some(Operation::Delete(delete)) => convert::delete(delete),
+            None => Err(Status::invalid_argument("an operation is neither a set nor a delete")),
+        });
+        self.write_atomically(&instance, writes.collect::<Result<_, _>>()?, metadata).await?;
+        Ok(Response::new(pb::TransactionalStateResponse {}))
+    }
+}
+
+#[async_trait]
+impl TransactionalStoreMultiMaxSize for StateDoor {
+    async fn multi_max_size(
+        &self,
+        _: Request<pb::MultiMaxSizeRequest>,
+    ) -> Answer<pb::MultiMaxSizeResponse> {
+        // No limit but the size of the request.
+        Ok(Response::new(pb::MultiMaxSizeResponse { max_size: -1 }))
+    }
+}
+
+#[async_trait]
+impl QueriableStateStore for StateDoor {
+    async fn query(&self, request: Request<pb::QueryRequest>) -> Answer<pb::QueryResponse> {
+        let instance = self.instance(&request)?;
+        let pb::QueryRequest { query, metadata } = request.into_inner();
+        refuse_loop(&metadata)?;
+        let page = instance.cache.query(convert::query(query.unwrap_or_default())?, metadata).await;
+        let page = page.map_err(|error| status::of_store(&error, "the query failed"))?;
+        Ok(Response::new(convert::query_response(page)))
+    }
+}

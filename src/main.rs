@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    dapr_cache_aside::cli::main()
+}

@@ -1,0 +1,18 @@
+//! The task door, vNext's Execution protocol, and the admin listener.
+
+mod admin;
+mod body;
+mod listener;
+mod listing;
+mod request;
+mod response;
+mod task_door;
+mod vnext;
+
+pub use self::{
+    admin::Admin,
+    body::{Body, Response},
+    listener::{Handler, serve},
+    task_door::TaskDoor,
+    vnext::Execution,
+};

@@ -1,0 +1,186 @@
+//! vNext's standard task response. The value goes in as it is stored, never parsed or copied.
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, StatusCode};
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::{Body, Response, body::JSON};
+use crate::{
+    cache::Answer,
+    json,
+    task::{Address, Done, ErrorKind, TaskError, TaskType},
+    telemetry::Outcome,
+};
+
+const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+/// A finished call, in the terms that both of vNext's response formats use.
+pub(super) struct Report<'a> {
+    pub data: Option<Bytes>,
+    pub rest: Rest<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Rest<'a> {
+    pub status_code: Option<u16>,
+    pub is_success: bool,
+    pub error_message: Option<&'a str>,
+    pub metadata: Metadata<'a>,
+    task_type: Option<&'static str>,
+}
+
+/// Each kind of call has only some of these.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Metadata<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_hit: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refreshed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    e_tag: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    store_name: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outcome: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    found: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    saved: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deleted_count: Option<u64>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(
+        task_type: Option<TaskType>,
+        address: Option<&'a Address>,
+        result: &'a Result<Done, TaskError>,
+    ) -> Self {
+        let mut metadata = Metadata {
+            key: address.and_then(|address| address.key.as_deref()),
+            store_name: address.map(|address| &*address.store),
+            command: result.as_ref().ok().and_then(Done::command).map(|it| it.as_str()),
+            ..Metadata::default()
+        };
+        let (data, status_code) = match result {
+            Ok(Done::Read { answer, data }) => {
+                metadata.cache_hit = Some(answer.is_cache_hit());
+                metadata.refreshed = Some(answer.is_refreshed());
+                metadata.e_tag = Some(answer.entry.as_ref().map_or("", |entry| &entry.etag));
+                metadata.outcome = Some(answer.outcome.as_str());
+                (data.clone(), Some(answer.status))
+            }
+            Ok(Done::Got { data, etag }) => {
+                (metadata.found, metadata.e_tag) = (Some(data.is_some()), Some(etag.as_str()));
+                (data.clone(), Some(200))
+            }
+            Ok(Done::Set { saved }) => {
+                metadata.saved = Some(*saved);
+                let key = json::quote(metadata.key.unwrap_or_default());
+                (Some(format!(r#"{{"Saved":{saved},"Key":{key}}}"#).into()), Some(200))
+            }
+            Ok(Done::Deleted { count }) => {
+                metadata.deleted_count = Some(*count);
+                (Some(format!(r#"{{"DeletedCount":{count}}}"#).into()), Some(200))
+            }
+            Ok(Done::Invalidated) => (None, Some(200)),
+            Err(error) => {
+                if task_type == Some(TaskType::CACHE_ASIDE) {
+                    (metadata.cache_hit, metadata.refreshed) = (Some(false), Some(false));
+                    (metadata.e_tag, metadata.outcome) = (Some(""), Some(Outcome::FAILED));
+                }
+                (error.source_data.clone(), error.source_status)
+            }
+        };
+        let rest = Rest {
+            status_code,
+            is_success: result.is_ok(),
+            error_message: result.as_ref().err().map(|error| error.message.as_str()),
+            metadata,
+            task_type: task_type.map(TaskType::name),
+        };
+        Self { data, rest }
+    }
+}
+
+pub(super) fn standard(
+    task_type: Option<TaskType>,
+    address: Option<&Address>,
+    result: &Result<Done, TaskError>,
+) -> Response {
+    let Report { data, rest } = Report::new(task_type, address, result);
+    let mut after = Vec::with_capacity(512);
+    serde_json::to_writer(&mut after, &rest).ok();
+    // `Data` has opened the object already.
+    after.iter_mut().take(1).for_each(|brace| *brace = b',');
+    let data = data.unwrap_or(Bytes::from_static(b"null"));
+    let body = Body::around(Bytes::from_static(br#"{"Data":"#), data, after.into());
+
+    let status = result.as_ref().map_or_else(|error| status_of(error.kind), |_| StatusCode::OK);
+    let mut response = body.respond(status, JSON);
+    let cache_status = match result {
+        Ok(Done::Read { answer, .. }) => cache_status(answer),
+        Err(error) if task_type == Some(TaskType::CACHE_ASIDE) => failed_cache_status(error),
+        _ => return response,
+    };
+    response
+        .headers_mut()
+        .extend(HeaderValue::try_from(cache_status).ok().map(|it| (CACHE_STATUS, it)));
+    response
+}
+
+pub(super) fn refusal(error: TaskError) -> Response {
+    standard(None, None, &Err(error))
+}
+
+fn status_of(kind: ErrorKind) -> StatusCode {
+    match kind {
+        ErrorKind::BadRequest => StatusCode::BAD_REQUEST,
+        ErrorKind::Unauthorized => StatusCode::UNAUTHORIZED,
+        ErrorKind::NotFound => StatusCode::NOT_FOUND,
+        ErrorKind::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+        ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        ErrorKind::Faulty => StatusCode::INTERNAL_SERVER_ERROR,
+        ErrorKind::SourceFailed => StatusCode::BAD_GATEWAY,
+        ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        ErrorKind::SourceTimedOut => StatusCode::GATEWAY_TIMEOUT,
+    }
+}
+
+/// RFC 9211. A stale value's `ttl` is negative.
+fn cache_status(answer: &Answer) -> String {
+    let mut status = String::with_capacity(64);
+    status.push_str(match answer.outcome {
+        Outcome::Hit => "cache-aside; hit",
+        Outcome::Stale => "cache-aside; hit; detail=stale",
+        Outcome::Miss => "cache-aside; fwd=miss",
+        Outcome::Joined => "cache-aside; fwd=miss; collapsed",
+        Outcome::Refresh => "cache-aside; fwd=request",
+        Outcome::Bypass => "cache-aside; fwd=bypass",
+    });
+    if answer.is_refreshed() {
+        status.push_str("; stored");
+    }
+    if let Some(end) = answer.entry.as_ref().and_then(|entry| entry.fresh_until) {
+        let (ttl, seconds) = match end.checked_duration_since(Instant::now()) {
+            Some(left) => ("; ttl=", left.as_secs()),
+            None => ("; ttl=-", end.elapsed().as_secs() + 1),
+        };
+        status.extend([ttl, itoa::Buffer::new().format(seconds)]);
+    }
+    status
+}
+
+fn failed_cache_status(error: &TaskError) -> String {
+    match error.source_status {
+        Some(status) => format!("cache-aside; fwd=miss; fwd-status={status}; detail=error"),
+        None => "cache-aside; detail=error".to_owned(),
+    }
+}

@@ -1,0 +1,148 @@
+//! The task door's routes.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue, Method, Request, header::ALLOW, request::Parts};
+use hyper::body::Incoming;
+use subtle::ConstantTimeEq;
+
+use super::{
+    Execution, Handler, Response,
+    listing::listing,
+    request::{Query, decode, json_body},
+    response::{refusal, standard},
+};
+use crate::{
+    limits,
+    sidecar::TOKEN_HEADER,
+    task::{Address, Catalog, Done, ErrorKind, Executor, Task, TaskError},
+};
+
+pub struct TaskDoor {
+    pub executor: Arc<Executor>,
+    /// What callers must send as `dapr-api-token`.
+    pub token: Option<String>,
+    pub execution: Option<Execution>,
+}
+
+impl Handler for TaskDoor {
+    async fn handle(&self, request: Request<Incoming>) -> Response {
+        let (head, body) = request.into_parts();
+        self.route(&head, body).await.unwrap_or_else(refusal)
+    }
+}
+
+impl TaskDoor {
+    async fn route(&self, head: &Parts, body: Incoming) -> Result<Response, TaskError> {
+        self.authorize(&head.headers)?;
+        let mut segments = head.uri.path().trim_end_matches('/').split('/').skip(1);
+        let path: [_; 7] = std::array::from_fn(|_| segments.next());
+        match (path, &head.method) {
+            ([Some("v1"), Some("tasks"), Some(task), None, ..], method) => match *method {
+                Method::GET | Method::POST | Method::DELETE => self.task(task, head, body).await,
+                _ => Ok(allowing("GET, POST, DELETE")),
+            },
+            ([Some("v1"), Some("tasks"), None, ..], &Method::GET) => {
+                Ok(listing(&self.executor, &*self.executor.catalog().await?))
+            }
+            ([Some("v1"), Some("tasks"), None, ..], _) => Ok(allowing("GET")),
+            (
+                [Some("v1"), Some("tasks"), Some(task), Some("entries"), None, ..],
+                &Method::DELETE,
+            ) => Box::pin(self.delete_entries(task, head)).await,
+            (
+                [Some("v1"), Some("stores"), Some(store), Some("tags"), None, ..],
+                &Method::DELETE,
+            ) => Box::pin(self.invalidate_tag(store, head)).await,
+            ([Some("v1"), Some("tasks"), _, Some("entries"), None, ..], _)
+            | ([Some("v1"), Some("stores"), _, Some("tags"), None, ..], _) => {
+                Ok(allowing("DELETE"))
+            }
+            (
+                [Some("api"), Some("v1"), Some("execution"), Some("invoke"), _, Some(_), None],
+                method,
+            ) => match (&self.execution, method) {
+                (None, _) => Err(not_found("the Execution protocol needs --vnext-execution")),
+                (Some(it), &Method::POST) => Box::pin(it.invoke(&self.executor, head, body)).await,
+                (Some(_), _) => Ok(allowing("POST")),
+            },
+            _ => Err(not_found("no such route; GET /v1/tasks lists the tasks")),
+        }
+    }
+
+    fn authorize(&self, headers: &HeaderMap) -> Result<(), TaskError> {
+        let Some(token) = &self.token else { return Ok(()) };
+        let given = headers.get(TOKEN_HEADER).map(HeaderValue::as_bytes).unwrap_or_default();
+        if given.ct_eq(token.as_bytes()).into() {
+            return Ok(());
+        }
+        Err(TaskError::new(ErrorKind::Unauthorized, "dapr-api-token is missing or wrong"))
+    }
+
+    async fn task(&self, name: &str, head: &Parts, body: Incoming) -> Result<Response, TaskError> {
+        let is_get = head.method == Method::GET;
+        let body = if is_get { Ok(None) } else { Box::pin(json_body(body)).await };
+        let catalog = self.executor.catalog().await?;
+        let mut query = Query::parse(head.uri.query())?;
+        let task = find(&catalog, name, &mut query)?;
+        let call =
+            match body.and_then(|body| query.into_call(&head.headers, body.as_ref(), !is_get)) {
+                Ok(call) => call,
+                Err(error) => return Ok(standard(Some(task.task_type), None, &Err(error))),
+            };
+        let reply = match head.method {
+            Method::DELETE => Box::pin(self.executor.delete(task, &call)).await,
+            _ => self.executor.run(task, &call).await,
+        };
+        let mut response = standard(Some(task.task_type), Some(&reply.address), &reply.result);
+        if reply.result.is_err_and(|error| error.kind == ErrorKind::WrongMethod) {
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST, DELETE"));
+        }
+        Ok(response)
+    }
+
+    async fn delete_entries(&self, name: &str, head: &Parts) -> Result<Response, TaskError> {
+        let catalog = self.executor.catalog().await?;
+        let mut query = Query::parse(head.uri.query())?;
+        let task = find(&catalog, name, &mut query)?;
+        // Whoever adds `?id=42` means one entry, and must not lose them all.
+        query.refuse_the_rest()?;
+        let address = Address { store: task.store.clone(), key: None };
+        Ok(standard(
+            Some(task.task_type),
+            Some(&address),
+            &self.executor.delete_entries(task).await,
+        ))
+    }
+
+    async fn invalidate_tag(&self, store: &str, head: &Parts) -> Result<Response, TaskError> {
+        let mut query = Query::parse(head.uri.query())?;
+        let tag = query.take("tag").filter(|tag| !tag.is_empty() && tag.len() <= limits::KEY_BYTES);
+        let tag =
+            tag.ok_or_else(|| TaskError::bad_request("'tag' is required, and at most 8 KiB"))?;
+        query.refuse_the_rest()?;
+        let address = Address { store: decode(store)?.into(), key: None };
+        let result = self.executor.invalidate_tag(&address.store, &tag).await;
+        Ok(standard(None, Some(&address), &result.map(|()| Done::Invalidated)))
+    }
+}
+
+fn find<'c>(
+    catalog: &'c Catalog,
+    name: &str,
+    query: &mut Query<'_>,
+) -> Result<&'c Task, TaskError> {
+    let (domain, version) = (query.take("domain"), query.take("version"));
+    Ok(catalog.find(&decode(name)?, domain.as_deref(), version.as_deref())?)
+}
+
+fn not_found(message: &str) -> TaskError {
+    TaskError::new(ErrorKind::NotFound, message)
+}
+
+fn allowing(methods: &'static str) -> Response {
+    let error = TaskError::new(ErrorKind::WrongMethod, format_args!("this route takes {methods}"));
+    let mut response = refusal(error);
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));
+    response
+}

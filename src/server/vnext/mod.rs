@@ -1,0 +1,164 @@
+//! vNext's Execution protocol: its Orchestration service sends a whole task with each call.
+//!
+//! Whatever the task does, the answer is a 200, as the engine expects.
+
+mod binding;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, request::Parts};
+use hyper::body::Incoming;
+use serde_json::{Map, Value, json};
+use tokio::time::Instant;
+
+use super::{Body, Response, body::JSON, request::json_body, response::Report};
+use crate::{
+    cache::{Failure, Mode},
+    document::{Fields, Problem},
+    json,
+    source::{Request, Target},
+    task::{Address, Call, Done, ErrorKind, Executor, Loader, TaskError, TaskType},
+};
+
+/// The caller's headers that go on with a forwarded call.
+const FORWARDED: [&str; 6] = [
+    "traceparent",
+    "tracestate",
+    "baggage",
+    "x-correlation-id",
+    "x-request-id",
+    "x-workflow-instance-id",
+];
+
+pub struct Execution {
+    pub loader: Arc<Loader>,
+    /// vNext's own Execution service, for the task types that are not ours.
+    pub forward_to: Option<Target>,
+}
+
+impl Execution {
+    pub(super) async fn invoke(
+        &self,
+        executor: &Executor,
+        head: &Parts,
+        body: Incoming,
+    ) -> Result<Response, TaskError> {
+        let started = Instant::now();
+        let body = json_body(body).await?.unwrap_or_default();
+        let (request, envelope, wire_type) = open(&body).map_err(TaskError::bad_request)?;
+        let task_type = TaskType::parse(&wire_type).filter(|task_type| task_type.is_served());
+        let (address, result) = match (task_type, &self.forward_to) {
+            (Some(task_type), _) => {
+                self.run(executor, task_type, &envelope, &trace_context(head, &request)).await
+            }
+            (None, Some(target)) => {
+                match forward(executor, target, &wire_type, head, &body).await {
+                    Ok(response) => return Ok(response),
+                    Err(error) => (None, Err(error)),
+                }
+            }
+            (None, None) => {
+                let message = format_args!("task type '{wire_type}' needs --vnext-forward-to");
+                (None, Err(TaskError::new(ErrorKind::NotFound, message)))
+            }
+        };
+        let report = Report::new(task_type, address.as_ref(), &result);
+        let has_own_members = matches!(result, Ok(Done::Set { .. } | Done::Deleted { .. }));
+        Ok(respond(report, has_own_members, &wire_type, started))
+    }
+
+    async fn run(
+        &self,
+        executor: &Executor,
+        task_type: TaskType,
+        envelope: &Fields<'_>,
+        headers: &HeaderMap,
+    ) -> (Option<Address>, Result<Done, TaskError>) {
+        let parts = envelope
+            .text("taskKey")
+            .and_then(|key| Ok((key, binding::config(task_type, envelope)?)));
+        let (key, (config, domain_target)) = match parts {
+            Ok(parts) => parts,
+            Err(problem) => return (None, Err(TaskError::bad_request(problem))),
+        };
+        let key = key.as_deref().unwrap_or(task_type.name());
+        let task = self.loader.requested(key, task_type, config, domain_target).await;
+        let reply = executor.run(&task, &Call::bare(headers, Mode::ReadThrough)).await;
+        (Some(reply.address), reply.result)
+    }
+}
+
+/// The request, its envelope, and the type that the envelope names.
+fn open(body: &Value) -> Result<(Fields<'_>, Fields<'_>, String), Problem> {
+    let request = Fields::of(body, "")?;
+    let envelope =
+        request.object("envelope")?.ok_or_else(|| Problem::new("envelope", "is required"))?;
+    let wire_type = envelope.required("taskType")?;
+    Ok((request, envelope, wire_type))
+}
+
+/// From the request's headers, or else from its `traceContext`.
+fn trace_context(head: &Parts, request: &Fields<'_>) -> HeaderMap {
+    let in_body = request.object("traceContext").ok().flatten();
+    let value = |name: &'static str| {
+        let from_body = || HeaderValue::try_from(in_body.as_ref()?.text(name).ok()??).ok();
+        Some((HeaderName::from_static(name), head.headers.get(name).cloned().or_else(from_body)?))
+    };
+    ["traceparent", "tracestate"].into_iter().filter_map(value).collect()
+}
+
+async fn forward(
+    executor: &Executor,
+    target: &Target,
+    wire_type: &str,
+    head: &Parts,
+    body: &Value,
+) -> Result<Response, TaskError> {
+    let mut request =
+        Request::relay(target, head.uri.path(), body).map_err(TaskError::bad_request)?;
+    let passed_on = head.headers.iter().filter(|(name, _)| FORWARDED.contains(&name.as_str()));
+    request.set_headers(passed_on.map(|(name, value)| (name.clone(), value.clone())).collect());
+    let lane = format!("forwarded {wire_type}");
+    let reply = executor.client.send(&lane, request).await.map_err(Failure::Load)?;
+    let body = Body::around(Bytes::new(), reply.data.unwrap_or_default(), Bytes::new());
+    Ok(body.respond(reply.status, JSON))
+}
+
+/// `has_own_members` is for data that we made up, whose names are camel-cased like the metadata's.
+fn respond(
+    report: Report<'_>,
+    has_own_members: bool,
+    wire_type: &str,
+    started: Instant,
+) -> Response {
+    let Report { data, rest } = report;
+    let text = data.map(|data| String::from_utf8_lossy(&data).into_owned());
+    let data: Value = text.as_deref().and_then(|text| json::parse(text).ok()).unwrap_or_default();
+    let duration = u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX);
+    let answer = json!({
+        "success": rest.is_success,
+        "errorMessage": rest.error_message,
+        "executionDurationMs": duration,
+        "result": {
+            "isSuccess": rest.is_success,
+            "statusCode": rest.status_code,
+            "data": if has_own_members { camel_cased(data) } else { data },
+            "body": text.filter(|_| !has_own_members),
+            "errorMessage": rest.error_message,
+            "taskType": wire_type.to_ascii_lowercase(),
+            "executionDurationMs": duration,
+            "metadata": camel_cased(json!(rest.metadata)),
+        },
+    });
+    Body::from(answer.to_string()).respond(StatusCode::OK, JSON)
+}
+
+fn camel_cased(value: Value) -> Value {
+    let Value::Object(members) = value else { return value };
+    let rename = |(mut name, value): (String, Value)| {
+        name.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
+        (name, value)
+    };
+    members.into_iter().map(rename).collect::<Map<_, _>>().into()
+}

@@ -1,0 +1,161 @@
+//! A source that records its calls, and holds them for as long as a test likes.
+
+use std::{convert::Infallible, sync::Arc};
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{net::TcpSocket, sync::watch, task::JoinSet};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::wait::until;
+
+#[derive(Debug, Clone)]
+pub struct Received {
+    /// Counted from 1.
+    pub number: usize,
+    pub method: Method,
+    /// The path and query, as sent.
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Received {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+}
+
+type Responder = Arc<dyn Fn(&Received) -> Response<Bytes> + Send + Sync>;
+
+struct Shared {
+    received: Mutex<Vec<Received>>,
+    responder: Mutex<Responder>,
+    /// Calls with a higher number than this are held.
+    released_up_to: watch::Sender<usize>,
+}
+
+/// Unless told otherwise it answers `{"call": <number>, "target": <path and query>}`. A reply is
+/// worked out when its call arrives, so a held call answers with what was true then.
+pub struct Source {
+    port: u16,
+    shared: Arc<Shared>,
+    _serving: AbortOnDropHandle<()>,
+}
+
+pub fn reply(status: u16, content_type: &str, body: impl Into<Bytes>) -> Response<Bytes> {
+    Response::builder()
+        .status(status)
+        .header("content-type", content_type)
+        .body(body.into())
+        .unwrap()
+}
+
+pub fn json_reply(status: u16, body: impl ToString) -> Response<Bytes> {
+    reply(status, "application/json", body.to_string())
+}
+
+impl Source {
+    pub fn start() -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = socket.listen(4096).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let echo =
+            |call: &Received| json_reply(200, json!({"call": call.number, "target": call.target}));
+        let shared = Arc::new(Shared {
+            received: Mutex::default(),
+            responder: Mutex::new(Arc::new(echo)),
+            released_up_to: watch::Sender::new(usize::MAX),
+        });
+        let for_calls = shared.clone();
+        let serving = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                while connections.try_join_next().is_some() {}
+                let shared = for_calls.clone();
+                let service = service_fn(move |request| shared.clone().answer(request));
+                connections
+                    .spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            }
+        });
+        Self { port, shared, _serving: AbortOnDropHandle::new(serving) }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.port)
+    }
+
+    pub fn respond(
+        &self,
+        responder: impl Fn(&Received) -> Response<Bytes> + Send + Sync + 'static,
+    ) {
+        *self.shared.responder.lock() = Arc::new(responder);
+    }
+
+    pub fn respond_json(&self, status: u16, body: impl ToString) {
+        let body = body.to_string();
+        self.respond(move |_| json_reply(status, &body));
+    }
+
+    /// Holds every call that arrives from now on.
+    pub fn hold(&self) {
+        self.release_up_to(self.calls());
+    }
+
+    /// Lets the first `number` calls answer, and holds later ones.
+    pub fn release_up_to(&self, number: usize) {
+        self.shared.released_up_to.send_replace(number);
+    }
+
+    /// Lets all calls answer, now and later.
+    pub fn release(&self) {
+        self.release_up_to(usize::MAX);
+    }
+
+    pub fn calls(&self) -> usize {
+        self.shared.received.lock().len()
+    }
+
+    pub fn received(&self) -> Vec<Received> {
+        self.shared.received.lock().clone()
+    }
+
+    pub fn last(&self) -> Received {
+        self.shared.received.lock().last().expect("the source has had no call").clone()
+    }
+
+    pub async fn until_called(&self, times: usize) {
+        until(&format!("the source has had {times} calls"), async || self.calls() >= times).await;
+    }
+}
+
+impl Shared {
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Full<Bytes>>, Infallible> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        let (number, response) = {
+            let mut received = self.received.lock();
+            let (number, target) = (received.len() + 1, head.uri.to_string());
+            let call =
+                Received { number, method: head.method, target, headers: head.headers, body };
+            let response = self.responder.lock()(&call);
+            received.push(call);
+            (number, response)
+        };
+        self.released_up_to.subscribe().wait_for(|released| *released >= number).await.unwrap();
+        Ok(response.map(Full::new))
+    }
+}
