@@ -2,9 +2,11 @@
 
 #![allow(dead_code)]
 
+pub mod daprd;
 pub mod pod;
 pub mod proxy;
 pub mod redis;
+pub mod sidecar;
 pub mod source;
 pub mod state;
 pub mod wait;

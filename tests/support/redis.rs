@@ -358,7 +358,7 @@ pub fn metadata(pairs: &[(&str, &str)]) -> ComponentMetadata {
 }
 
 /// From below the range that the kernel gives to outgoing connections, and never the same twice.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     static GIVEN: LazyLock<Mutex<HashSet<u16>>> = LazyLock::new(Mutex::default);
     let is_free = |port: &u16| {
         GIVEN.lock().unwrap().insert(*port)
