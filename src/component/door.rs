@@ -14,7 +14,7 @@ use crate::{
     instance::Instance,
     key, limits,
     store::{Change, Entry, Metadata, StoreError, Write, sidecar::Route},
-    task::{Executor, TaskError},
+    task::{Executor, StateRead, TaskError},
     telemetry::Outcome,
 };
 
@@ -97,8 +97,9 @@ impl StateDoor {
         let Some(task) = catalog.claimant(&instance.name, key) else {
             return Ok(respond(read_plain(instance, get).await?.as_deref(), None));
         };
-        let how = (mode, convert::consistency(get.consistency()));
-        answer(self.executor.read_through(task, instance, [key, &get.key], how).await)
+        let consistency = convert::consistency(get.consistency());
+        let read = StateRead { key, stored_key: &get.key, mode, consistency };
+        answer(self.executor.read_through(task, instance, read).await)
     }
 
     /// Separates the deletes that invalidate tags from the writes, and gives each prefill the tags

@@ -11,9 +11,12 @@ use super::{
     Call, ErrorKind, Task, TaskError, TaskType,
     keying::{self, Keying},
     origin::{Errand, Origin},
+    state,
+    subject::Subject,
 };
 use crate::{
     cache::{Answer, Cache, Mode, Policy, Prepare, Read},
+    document::Fields,
     key::placeholder::Values,
     mapping::{Context, Script, TaskResult},
     source::Client,
@@ -110,17 +113,23 @@ impl CacheAside {
         }
     }
 
-    /// The answer's value as the task door returns it. `app_key` and `store` are only shown.
+    /// The task's policy, with the TTL that its mapping may have set.
+    pub fn policy_for(&self, subject: &Subject<'_>) -> Result<Policy, TaskError> {
+        let Some(config) = &subject.mapped_config else { return Ok(self.policy) };
+        let ttl = Fields::of(config, "").and_then(|it| state::seconds(&it, "ttlInSeconds"));
+        Ok(self.policy.with_ttl(ttl.map_err(TaskError::after_mapping)?))
+    }
+
+    /// The answer's value as the task door returns it.
     pub async fn shape(
         &self,
-        task: &Task,
-        call: &Call<'_>,
-        [key, app_key, store]: [&str; 3],
+        subject: &Subject<'_>,
         answer: &Answer,
     ) -> Result<Option<Bytes>, TaskError> {
         let Some(entry) = &answer.entry else { return Ok(None) };
         let data = entry.data.to_json();
         let Some(script) = &self.on_read else { return Ok(Some(data)) };
+        let (task, key) = (subject.task, subject.key()?);
         let result = TaskResult {
             task_key: task.id.key.clone(),
             task_type: TaskType::CACHE_ASIDE.name(),
@@ -130,13 +139,14 @@ impl CacheAside {
             metadata: json!({
                 "CacheHit": answer.is_cache_hit(),
                 "Refreshed": answer.is_refreshed(),
-                "Key": app_key,
+                "Key": key.as_str(),
                 "ETag": entry.etag,
-                "StoreName": store,
+                "StoreName": &*subject.store,
                 "Outcome": answer.outcome.as_str(),
             }),
         };
-        let context = call.context(&task.id.domain, &keying::values_in(task, key)?);
+        let values = keying::values_in(task, key.task_key())?;
+        let context = subject.call.context(&task.id.domain, &values);
         Ok(Some(Box::pin(script.output(&result, &context)).await?))
     }
 

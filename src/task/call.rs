@@ -6,9 +6,10 @@ use bytes::Bytes;
 use http::HeaderMap;
 use serde_json::Value;
 
-use super::Command;
+use super::{Command, Task};
 use crate::{
     cache::{Answer, Failure, LoadFailureKind, Mode},
+    document::Problem,
     key::{
         KeyError,
         placeholder::{Named, Values},
@@ -46,6 +47,11 @@ impl<'a> Call<'a> {
         Self { headers, parameters: Vec::new(), key: None, mode, may_write: true, input: None }
     }
 
+    /// The `value` in the request's body.
+    pub(super) fn value(&self) -> Option<&Value> {
+        self.input.as_ref()?.value.as_ref()
+    }
+
     /// What a script or an expression sees. `values` are the key's.
     pub(super) fn context(&self, domain: &str, values: &Values<'_>) -> Context {
         let owned = |(name, value): &Named<'_>| (name.to_string(), value.to_string());
@@ -80,6 +86,13 @@ pub(super) fn header_texts(headers: &HeaderMap) -> BTreeMap<String, String> {
 pub struct Reply {
     pub address: Address,
     pub result: Result<Done, TaskError>,
+}
+
+impl Reply {
+    /// For a call that failed before its entry was known.
+    pub(super) fn refused(task: &Task, error: TaskError) -> Self {
+        Self { address: Address { store: task.store.clone(), key: None }, result: Err(error) }
+    }
 }
 
 /// The entry that a call was about, as far as the call got.
@@ -155,6 +168,11 @@ impl TaskError {
 
     pub fn bad_request(message: impl ToString) -> Self {
         Self::new(ErrorKind::BadRequest, message)
+    }
+
+    /// For a `config` that a mapping has left unusable.
+    pub(super) fn after_mapping(problem: Problem) -> Self {
+        Self::new(ErrorKind::Faulty, format_args!("after the task's mapping, {problem}"))
     }
 }
 

@@ -7,20 +7,18 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 use http::HeaderMap;
-use serde_json::Value;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Action, Address, Call, Catalog, Command, Done, ErrorKind, Fault, Plan, Reply, Task, TaskError,
-    TaskType,
+    Action, Call, Catalog, Command, Done, ErrorKind, Fault, Plan, Reply, Task, TaskError, TaskType,
     cache_aside::{CacheAside, Lookup},
-    keying::{self, Subject},
-    state::{self, Record, StateCommand},
+    keying,
+    state::StateCommand,
+    subject::Subject,
 };
 use crate::{
     cache::{Answer, Failure, Mode, Policy},
-    document::{Fields, Problems},
     instance::{Instance, Locator},
     key,
     source::Client,
@@ -37,6 +35,15 @@ pub struct Executor {
     has_loaded: CancellationToken,
     /// The faults of a reload that was not adopted.
     rejected: parking_lot::Mutex<Vec<Fault>>,
+}
+
+/// The state door's read of a key that a task claims.
+pub struct StateRead<'a> {
+    /// Without daprd's prefix or `custom:`.
+    pub key: &'a str,
+    pub stored_key: &'a str,
+    pub mode: Mode,
+    pub consistency: Consistency,
 }
 
 impl Executor {
@@ -97,35 +104,29 @@ impl Executor {
 
     /// Runs a task of either type.
     pub async fn run(&self, task: &Task, call: &Call<'_>) -> Reply {
-        let mut address = Address { store: task.store.clone(), key: None };
-        let result = async {
-            let (plan, subject) = subject(task, call, &mut address).await?;
-            match &plan.action {
-                Action::CacheAside(action) => {
-                    self.read(task, plan, action, call, &subject, &address).await
-                }
-                Action::State(command) => {
-                    Box::pin(self.command(command, call, &subject, &address)).await
-                }
-            }
-        }
-        .await;
-        Reply { address, result }
+        let subject = match Subject::of(task, call).await {
+            Ok(subject) => subject,
+            Err(error) => return Reply::refused(task, error),
+        };
+        let result = match &subject.plan.action {
+            Action::CacheAside(action) => self.read(action, &subject).await,
+            Action::State(command) => Box::pin(self.mapped_command(command, &subject)).await,
+        };
+        subject.reply(result)
     }
 
     /// Deletes the entry that the same call would read.
     pub async fn delete(&self, task: &Task, call: &Call<'_>) -> Reply {
-        let mut address = Address { store: task.store.clone(), key: None };
-        let result = async {
-            let (plan, subject) = subject(task, call, &mut address).await?;
-            let delete = StateCommand::deleting(match &plan.action {
-                Action::CacheAside(action) => action.policy.consistency,
-                Action::State(command) => command.consistency(),
-            });
-            self.command(&delete, call, &Subject { mapped_config: None, ..subject }, &address).await
-        }
-        .await;
-        Reply { address, result }
+        let subject = match Subject::of(task, call).await {
+            Ok(subject) => subject,
+            Err(error) => return Reply::refused(task, error),
+        };
+        let delete = StateCommand::deleting(match &subject.plan.action {
+            Action::CacheAside(action) => action.policy.consistency,
+            Action::State(command) => command.consistency(),
+        });
+        let result = self.command(&delete, &subject).await;
+        subject.reply(result)
     }
 
     /// Deletes every entry of the task's key or pattern, and every caller's variant of them.
@@ -157,69 +158,57 @@ impl Executor {
         Ok(self.locator.locate(store).await?.cache.invalidate_tag(tag).await?)
     }
 
-    async fn read(
-        &self,
-        task: &Task,
-        plan: &Plan,
-        action: &CacheAside,
-        call: &Call<'_>,
-        subject: &Subject,
-        address: &Address,
-    ) -> Result<Done, TaskError> {
-        if call.input.as_ref().is_some_and(|input| input.value.is_some()) {
+    async fn read(&self, action: &CacheAside, subject: &Subject<'_>) -> Result<Done, TaskError> {
+        let Subject { task, plan, call, ref store, .. } = *subject;
+        if call.value().is_some() {
             return Err(TaskError::bad_request(
                 "a Cache-Aside task takes no 'value'; use a State Store set",
             ));
         }
-        let (key, app_key) = (subject.required_key()?, address.key.as_deref().unwrap_or_default());
-        let mut policy = action.policy;
-        if let Some(config) = &subject.mapped_config {
-            let ttl = Fields::of(config, "").and_then(|it| state::seconds(&it, "ttlInSeconds"));
-            policy = policy.with_ttl(ttl.map_err(|it| TaskError::new(ErrorKind::Faulty, it))?);
-        }
+        let (app_key, policy) = (subject.key()?, action.policy_for(subject)?);
         let location = if policy.bypass && call.mode != Mode::CacheOnly {
-            self.locator.locate_or_fail_over(&subject.store).await
+            self.locator.locate_or_fail_over(store).await
         } else {
-            self.locator.locate(&subject.store).await.map_err(Failure::Read)?
+            self.locator.locate(store).await.map_err(Failure::Read)?
         };
-        let (cache, stored_key) = (&location.cache, &location.stored_key(app_key));
-        let lookup = Lookup { task, keying: &plan.keying, call, policy, cache, key, stored_key };
+        let (key, stored_key) = (app_key.task_key(), &location.stored_key(app_key.as_str()));
+        let (keying, cache) = (&plan.keying, &location.cache);
+        let lookup = Lookup { task, keying, call, policy, cache, key, stored_key };
         let answer = action.read(lookup, &self.client).await?;
-        let data = action.shape(task, call, [key, app_key, &subject.store], &answer).await?;
+        let data = action.shape(subject, &answer).await?;
         Ok(Done::Read { answer, data })
+    }
+
+    /// Runs the task's command, or the one that its mapping made of it.
+    async fn mapped_command(
+        &self,
+        own: &StateCommand,
+        subject: &Subject<'_>,
+    ) -> Result<Done, TaskError> {
+        let mapped = subject.mapped_config.as_ref().map(StateCommand::mapped).transpose()?;
+        self.command(mapped.as_ref().unwrap_or(own), subject).await
     }
 
     async fn command(
         &self,
         command: &StateCommand,
-        call: &Call<'_>,
-        subject: &Subject,
-        address: &Address,
+        subject: &Subject<'_>,
     ) -> Result<Done, TaskError> {
-        let mapped = subject.mapped_config.as_ref().map(mapped_command).transpose()?;
-        let command = mapped.as_ref().unwrap_or(command);
-        if !call.may_write && command.command != Some(Command::Get) {
-            return Err(TaskError::new(
-                ErrorKind::WrongMethod,
-                "this task writes, so it needs POST",
-            ));
+        if !subject.call.may_write && command.command != Some(Command::Get) {
+            let message = "this task writes, so it needs POST";
+            return Err(TaskError::new(ErrorKind::WrongMethod, message));
         }
-        // A mapping has seen the request's value, and has the last word.
-        let value =
-            call.input.as_ref().and_then(|it| it.value.as_ref()).filter(|_| mapped.is_none());
-        let app_key = subject.required_key().map(|_| address.key.as_deref().unwrap_or_default());
-        let (store, catalog) = (&*subject.store, self.catalog().await?);
-        let location = self.locator.locate(store).await?;
-        command.run(call, value, Record { store, location: &location, app_key }, &catalog).await
+        let catalog = self.catalog().await?;
+        let location = self.locator.locate(&subject.store).await?;
+        command.run(subject, &location, &catalog).await
     }
 
-    /// The state door's read of a key that `task` claims. `key` is without `custom:`.
+    /// Reads through for the state door, under the policy of the task that claims the key.
     pub async fn read_through(
         &self,
         task: &Task,
         instance: &Instance,
-        [key, stored_key]: [&str; 2],
-        (mode, consistency): (Mode, Consistency),
+        read: StateRead<'_>,
     ) -> Result<Answer, TaskError> {
         static NO_HEADERS: LazyLock<HeaderMap> = LazyLock::new(HeaderMap::new);
         let refuse = |why| {
@@ -235,6 +224,7 @@ impl Executor {
         if instance.settings.is_encrypted {
             return refuse("daprd cannot decrypt what it did not encrypt; use the task door");
         }
+        let StateRead { key, stored_key, mode, consistency } = read;
         let policy = match consistency {
             Consistency::Strong => Policy { consistency, ..action.policy },
             Consistency::Eventual => action.policy,
@@ -242,37 +232,5 @@ impl Executor {
         let (call, cache) = (&Call::bare(&NO_HEADERS, mode), &instance.cache);
         let lookup = Lookup { task, keying, call, policy, cache, key, stored_key };
         action.read(lookup, &self.client).await
-    }
-}
-
-/// Resolves the call's store and key, and notes them in `address`.
-async fn subject<'t>(
-    task: &'t Task,
-    call: &Call<'_>,
-    address: &mut Address,
-) -> Result<(&'t Plan, Subject), TaskError> {
-    let plan = task.plan()?;
-    let subject = plan.keying.subject(task, call).await?;
-    address.store = subject.store.clone();
-    if let Ok(key) = subject.required_key() {
-        keying::values_in(task, key)?;
-        address.key = Some(plan.keying.app_key(key, call.headers)?);
-    }
-    Ok((plan, subject))
-}
-
-fn mapped_command(config: &Value) -> Result<StateCommand, TaskError> {
-    let mut problems = Problems::default();
-    let command =
-        problems.note(Fields::of(config, "")).map(|it| StateCommand::parse(&it, &mut problems));
-    match (command, problems.0.first()) {
-        (Some(command), None) => Ok(command),
-        (_, problem) => {
-            let problem = problem.map(ToString::to_string).unwrap_or_default();
-            Err(TaskError::new(
-                ErrorKind::Faulty,
-                format_args!("after the task's mapping, {problem}"),
-            ))
-        }
     }
 }

@@ -9,6 +9,7 @@ mod load;
 mod origin;
 mod reload;
 mod state;
+mod subject;
 mod task_type;
 mod version;
 
@@ -18,7 +19,7 @@ use self::{cache_aside::CacheAside, keying::Keying, state::StateCommand, version
 pub use self::{
     call::{Address, Call, Done, ErrorKind, Input, Reply, TaskError},
     catalog::Catalog,
-    executor::Executor,
+    executor::{Executor, StateRead},
     load::Loader,
     reload::keep_loaded,
     state::Command,
@@ -112,6 +113,14 @@ impl Task {
             Action::State(state) => (None, state.describe()),
         };
         Some(Summary { key: plan.keying.describe(self.pattern.as_ref()), source, effect })
+    }
+
+    fn placeholders(&self) -> impl Iterator<Item = &str> {
+        self.pattern.iter().flat_map(Pattern::names)
+    }
+
+    fn has_placeholder(&self, name: &str) -> bool {
+        self.placeholders().any(|known| known == name)
     }
 
     fn plan(&self) -> Result<&Plan, TaskError> {

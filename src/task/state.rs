@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Call, Catalog, Done, ErrorKind, TaskError, keying};
+use super::{Catalog, Done, ErrorKind, TaskError, keying, subject::Subject};
 use crate::{
     document::{Fields, Problem, Problems},
     instance::Location,
@@ -42,14 +42,6 @@ pub(super) struct StateCommand {
     metadata: Metadata,
 }
 
-/// The record that a command is about.
-pub(super) struct Record<'a> {
-    pub store: &'a str,
-    pub location: &'a Location,
-    /// The error says why there is no key.
-    pub app_key: Result<&'a str, TaskError>,
-}
-
 pub(super) fn consistency(config: &Fields<'_>) -> Result<Consistency, Problem> {
     let choices = [("Eventual", Consistency::Eventual), ("Strong", Consistency::Strong)];
     Ok(config.choice("consistency", &choices)?.unwrap_or_default())
@@ -82,32 +74,34 @@ impl StateCommand {
         }
     }
 
+    /// The command in a `config` that a mapping has edited.
+    pub fn mapped(config: &Value) -> Result<Self, TaskError> {
+        let mut problems = Problems::default();
+        let config = Fields::of(config, "").map_err(TaskError::after_mapping)?;
+        let command = Self::parse(&config, &mut problems);
+        problems.0.into_iter().next().map_or(Ok(command), |it| Err(TaskError::after_mapping(it)))
+    }
+
     pub fn describe(&self) -> String {
         format!("runs {}", self.command.map_or("its mapping's command", Command::as_str))
     }
 
     pub async fn run(
         &self,
-        call: &Call<'_>,
-        value: Option<&Value>,
-        record: Record<'_>,
+        subject: &Subject<'_>,
+        location: &Location,
         catalog: &Catalog,
     ) -> Result<Done, TaskError> {
         let unset = || TaskError::new(ErrorKind::Faulty, "the task's mapping set no command");
         match self.command.ok_or_else(unset)? {
-            Command::Get => self.get(record).await,
-            Command::Set => self.set(value.or(self.value.as_ref()), record, catalog).await,
-            Command::Delete
-                if call.key.is_some() && (self.query.is_some() || !self.keys.is_empty()) =>
-            {
-                Err(TaskError::bad_request("this task has its own keys, so it takes no 'key'"))
-            }
-            Command::Delete => self.delete(record).await,
+            Command::Get => self.get(subject, location).await,
+            Command::Set => self.set(subject, location, catalog).await,
+            Command::Delete => self.delete(subject, location).await,
         }
     }
 
-    async fn get(&self, Record { location, app_key, .. }: Record<'_>) -> Result<Done, TaskError> {
-        let key = location.stored_key(app_key?);
+    async fn get(&self, subject: &Subject<'_>, location: &Location) -> Result<Done, TaskError> {
+        let key = location.stored_key(subject.key()?.as_str());
         let entry = location.cache.get(&key, self.consistency, &self.metadata).await?;
         let etag = entry.as_ref().map(|entry| entry.etag.clone()).unwrap_or_default();
         Ok(Done::Got { data: entry.map(|entry| entry.data.to_json()), etag })
@@ -115,17 +109,19 @@ impl StateCommand {
 
     async fn set(
         &self,
-        value: Option<&Value>,
-        Record { store, location, app_key }: Record<'_>,
+        subject: &Subject<'_>,
+        location: &Location,
         catalog: &Catalog,
     ) -> Result<Done, TaskError> {
-        let app_key = app_key?;
-        let value =
-            value.ok_or_else(|| TaskError::bad_request("set needs a 'value' that is not null"))?;
+        let app_key = subject.key()?.as_str();
+        // A mapping has seen the request's value, and has the last word.
+        let requested = subject.call.value().filter(|_| subject.mapped_config.is_none());
+        let missing = || TaskError::bad_request("set needs a 'value' that is not null");
+        let value = requested.or(self.value.as_ref()).ok_or_else(missing)?;
         let set = Change::Set {
             data: value.to_string().into(),
             ttl: self.ttl.map_or(Ttl::Unspecified, Ttl::After),
-            tags: catalog.tags_of(store, app_key),
+            tags: catalog.tags_of(&subject.store, app_key),
         };
         let write = Write { etag: self.etag.clone(), ..self.write(location, app_key, set) };
         match location.cache.write(write).await {
@@ -137,10 +133,10 @@ impl StateCommand {
         }
     }
 
-    async fn delete(
-        &self,
-        Record { location, app_key, .. }: Record<'_>,
-    ) -> Result<Done, TaskError> {
+    async fn delete(&self, subject: &Subject<'_>, location: &Location) -> Result<Done, TaskError> {
+        if subject.call.key.is_some() && (self.query.is_some() || !self.keys.is_empty()) {
+            return Err(TaskError::bad_request("this task has its own keys, so it takes no 'key'"));
+        }
         let app_keys: Vec<String> = if let Some(query) = &self.query {
             let page = location.cache.query(query.clone(), self.metadata.clone()).await?;
             page.items
@@ -149,7 +145,7 @@ impl StateCommand {
                 .filter(|it| it.starts_with(key::CUSTOM))
                 .collect()
         } else if self.keys.is_empty() {
-            vec![app_key?.to_owned()]
+            vec![subject.key()?.as_str().to_owned()]
         } else {
             self.keys.iter().map(|key| keying::app_key(key)).collect::<Result<_, _>>()?
         };
