@@ -10,6 +10,9 @@ use serde::{
 
 use crate::limits;
 
+/// A document larger than this is parsed off the threads that serve hits.
+pub const LARGEST_INLINE: usize = 128 * 1024;
+
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
     #[error("JSON is nested deeper than {} levels", limits::JSON_DEPTH)]
@@ -92,7 +95,23 @@ impl<'de> Visitor<'de> for DistinctNames {
 
 /// `text` as a JSON string, quotes included.
 pub fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    serde_json::to_string(text).unwrap_or_default()
+}
+
+/// The bytes that `text` takes inside a JSON string, which can be six times its own.
+pub fn quoted_size(text: &[u8]) -> usize {
+    let size = |byte: &u8| match byte {
+        b'"' | b'\\' | b'\t' | b'\n' | b'\r' | 0x08 | 0x0c => 2,
+        ..b' ' => 6,
+        _ => 1,
+    };
+    text.iter().map(size).sum()
+}
+
+/// About the memory that a document takes once parsed. `[0,0,0]` takes fifty times its text.
+pub fn parsed_size(text: &[u8]) -> usize {
+    const PER_VALUE: usize = 128;
+    text.len() + PER_VALUE * text.iter().filter(|byte| matches!(byte, b',' | b':' | b'[')).count()
 }
 
 /// serde_json's own limit is fixed at 128 levels, so ours is measured ahead of it.
@@ -166,6 +185,13 @@ mod tests {
         assert!(parse::<Value>(&nested(256)).is_ok());
         assert!(matches!(parse::<Value>(&nested(257)), Err(JsonError::TooDeep)));
         assert!(matches!(parse::<Value>(&nested(1_000_000)), Err(JsonError::TooDeep)));
+    }
+
+    #[test]
+    fn the_quoted_size_of_every_character_is_known_beforehand() {
+        for text in ('\0'..='ş').map(String::from) {
+            assert_eq!(quoted_size(text.as_bytes()) + 2, quote(&text).len(), "{text:?}");
+        }
     }
 
     #[test]

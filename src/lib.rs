@@ -24,6 +24,7 @@ pub mod cache;
 
 pub mod store;
 
+mod budget;
 mod document;
 pub mod json;
 pub mod key;

@@ -16,6 +16,20 @@ pub const VALUE_BYTES: usize = COMPONENT_REPLY_BYTES - 2 * KEY_BYTES;
 /// Counted after decompression.
 pub const SOURCE_REPLY_BYTES: usize = 32 * MIB;
 
+/// What the source replies in hand may hold together, and what each may hold on top of that.
+pub const REPLY_POOL_BYTES: usize = 128 * MIB;
+pub const REPLY_ALLOWANCE_BYTES: usize = 64 * 1024;
+
+/// The same for request bodies, counted as they are once parsed.
+pub const BODY_POOL_BYTES: usize = 64 * MIB;
+pub const BODY_ALLOWANCE_BYTES: usize = 16 * 1024;
+
+/// A key of 8 KiB can take three times that in a URL.
+pub const REQUEST_HEAD_BYTES: usize = 64 * 1024;
+
+/// For each listener, and never more than three quarters of the process's file descriptors.
+pub const CONNECTIONS: usize = 16_384;
+
 pub const JSON_DEPTH: usize = 256;
 pub const LOADS_PER_SOURCE: usize = 256;
 pub const QUEUED_LOADS_PER_SOURCE: usize = 4096;

@@ -6,6 +6,7 @@ mod listener;
 mod listing;
 mod request;
 mod response;
+mod stall;
 mod task_door;
 mod vnext;
 

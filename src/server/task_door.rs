@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, Method, Request, header::ALLOW, request::Parts};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
+use serde_json::json;
 use subtle::ConstantTimeEq;
 
 use super::{
     Execution, Handler, Response,
     listing::listing,
-    request::{Query, decode, json_body},
+    request::{Posted, Query, decode, json_body},
     response::{refusal, standard},
 };
 use crate::{
@@ -49,7 +50,7 @@ impl TaskDoor {
             (
                 [Some("v1"), Some("tasks"), Some(task), Some("entries"), None, ..],
                 &Method::DELETE,
-            ) => Box::pin(self.delete_entries(task, head)).await,
+            ) => Box::pin(self.delete_entries(task, head, body)).await,
             (
                 [Some("v1"), Some("stores"), Some(store), Some("tags"), None, ..],
                 &Method::DELETE,
@@ -80,16 +81,17 @@ impl TaskDoor {
     }
 
     async fn task(&self, name: &str, head: &Parts, body: Incoming) -> Result<Response, TaskError> {
-        let is_get = head.method == Method::GET;
-        let body = if is_get { Ok(None) } else { Box::pin(json_body(body)).await };
+        let posted =
+            if body.is_end_stream() { Ok(None) } else { Box::pin(Posted::read(body)).await };
         let catalog = self.executor.catalog().await?;
         let mut query = Query::parse(head.uri.query())?;
         let task = find(&catalog, name, &mut query)?;
-        let call =
-            match body.and_then(|body| query.into_call(&head.headers, body.as_ref(), !is_get)) {
-                Ok(call) => call,
-                Err(error) => return Ok(standard(Some(task.task_type), None, &Err(error))),
-            };
+        let may_write = head.method != Method::GET;
+        let posted = posted.as_ref().map(Option::as_deref).map_err(TaskError::clone);
+        let call = match posted.and_then(|it| query.into_call(&head.headers, it, may_write)) {
+            Ok(call) => call,
+            Err(error) => return Ok(standard(Some(task.task_type), None, &Err(error))),
+        };
         let reply = match head.method {
             Method::DELETE => Box::pin(self.executor.delete(task, &call)).await,
             _ => self.executor.run(task, &call).await,
@@ -101,12 +103,20 @@ impl TaskDoor {
         Ok(response)
     }
 
-    async fn delete_entries(&self, name: &str, head: &Parts) -> Result<Response, TaskError> {
+    async fn delete_entries(
+        &self,
+        name: &str,
+        head: &Parts,
+        body: Incoming,
+    ) -> Result<Response, TaskError> {
         let catalog = self.executor.catalog().await?;
         let mut query = Query::parse(head.uri.query())?;
         let task = find(&catalog, name, &mut query)?;
         // Whoever adds `?id=42` means one entry, and must not lose them all.
         query.refuse_the_rest()?;
+        if json_body(body).await?.is_some_and(|body| *body != json!({})) {
+            return Err(TaskError::bad_request("this route takes no body"));
+        }
         let address = Address { store: task.store.clone(), key: None };
         Ok(standard(
             Some(task.task_type),

@@ -8,8 +8,9 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use reqwest::redirect::{Attempt, Policy};
-use tokio::time::timeout;
+use tokio::{task::spawn_blocking, time::timeout};
 use url::Url;
 
 use super::{
@@ -19,9 +20,10 @@ use super::{
     request::{self, Destination},
 };
 use crate::{
+    budget::{NoRoom, Share},
     cache::{LoadFailure, LoadFailureKind},
     document::Problem,
-    limits,
+    json, limits,
     sidecar::{Sidecar, TOKEN_HEADER},
 };
 
@@ -30,9 +32,6 @@ const MOST_REDIRECTS: usize = 10;
 /// Under the 5 s after which common servers close an idle connection, so that none is reused just
 /// as it closes.
 const IDLE_CONNECTION_LIFETIME: Duration = Duration::from_secs(4);
-
-/// A reply larger than this is parsed off the threads that serve hits.
-const LARGEST_INLINE_REPLY: usize = 128 * 1024;
 
 /// Where a vNext service runs.
 #[derive(Debug, Clone)]
@@ -105,13 +104,11 @@ impl Client {
             let overloaded = "too many loads are waiting for this source";
             let overloaded = || LoadFailure::new(LoadFailureKind::Overloaded, overloaded);
             let _turn = lane.enter().await.ok_or_else(overloaded)?;
-            let received = self.exchange(&request).await?;
-            if received.body.len() <= LARGEST_INLINE_REPLY {
-                return reply::interpret(&request, &received);
-            }
-            let parsing =
-                tokio::task::spawn_blocking(move || reply::interpret(&request, &received));
-            parsing.await.map_err(faulty)?
+            let mut share = lane.replies.share();
+            let received = self.exchange(&request, &mut share).await?;
+            let is_small = received.body.len() <= json::LARGEST_INLINE;
+            let interpret = move || reply::interpret(&request, &received, share);
+            if is_small { interpret() } else { spawn_blocking(interpret).await.map_err(faulty)? }
         };
         timeout(limit, exchange).await.unwrap_or_else(|_| {
             let message = format_args!("the source did not answer within {} s", limit.as_secs());
@@ -119,31 +116,28 @@ impl Client {
         })
     }
 
-    async fn exchange(&self, request: &Request) -> Result<Received, LoadFailure> {
+    async fn exchange(
+        &self,
+        request: &Request,
+        share: &mut Share,
+    ) -> Result<Received, LoadFailure> {
         let (url, transport) = self.resolve(&request.destination, request.validates_tls)?;
         let via_sidecar = transport == Transport::Sidecar;
-        let mut outgoing = reqwest::Request::new(request.method.clone(), url);
-        *outgoing.headers_mut() = request.headers.clone();
-        *outgoing.body_mut() = request.body.clone().map(Into::into);
+        let mut headers = request.headers.clone();
         let token = self.sidecar.as_ref().and_then(|sidecar| sidecar.token());
         if let Some(token) = token.filter(|_| via_sidecar) {
-            outgoing.headers_mut().insert(TOKEN_HEADER, token.clone());
+            headers.insert(TOKEN_HEADER, token.clone());
         }
-
-        let sent = self.pool(transport)?.execute(outgoing).await;
+        let mut outgoing = self.pool(transport)?.request(request.method.clone(), url);
+        if let Some(body) = &request.body {
+            outgoing = outgoing.body(body.clone());
+        }
+        let sent = outgoing.headers(headers).send().await;
         let mut response = sent.map_err(|error| down("the source cannot be reached", error))?;
-        let status = response.status();
+        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
         let answered = |failure| LoadFailure { status: Some(status.as_u16()), ..failure };
-        let cut = |error| answered(down("the source's reply was cut short", error));
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(cut)? {
-            if body.len() + chunk.len() > limits::SOURCE_REPLY_BYTES {
-                let message = "the source's reply is larger than 32 MiB";
-                return Err(answered(LoadFailure::new(LoadFailureKind::Answered, message)));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(Received { status, headers: std::mem::take(response.headers_mut()), body, via_sidecar })
+        let body = receive(response, share).await.map_err(answered)?;
+        Ok(Received { status, headers, body, via_sidecar })
     }
 
     fn resolve(&self, to: &Destination, validates: bool) -> Result<(Url, Transport), LoadFailure> {
@@ -198,6 +192,28 @@ impl Client {
         }
         .build()
     }
+}
+
+/// A reply that is not JSON is kept as a JSON string, so it is counted at the size of one.
+async fn receive(mut response: reqwest::Response, share: &mut Share) -> Result<Bytes, LoadFailure> {
+    let cut = |error| down("the source's reply was cut short", error);
+    let no_room = |NoRoom| {
+        LoadFailure::new(LoadFailureKind::Overloaded, "too many large replies are arriving at once")
+    };
+    let (mut body, mut quoted_size) = (Vec::new(), 0);
+    while let Some(chunk) = response.chunk().await.map_err(cut)? {
+        let size = json::quoted_size(&chunk);
+        quoted_size += size;
+        if body.len() + chunk.len() > limits::SOURCE_REPLY_BYTES
+            || quoted_size > 2 * limits::SOURCE_REPLY_BYTES
+        {
+            let message = "the source's reply is larger than 32 MiB";
+            return Err(LoadFailure::new(reply::failure_kind(response.status()), message));
+        }
+        share.grow(size).await.map_err(no_room)?;
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body.into())
 }
 
 /// Another origin must get neither the task's secrets nor the chance to answer for it.

@@ -1,36 +1,44 @@
 //! A bound on the loads of each source, so that a slow one cannot use up the process.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::limits;
+use crate::{budget::Budget, limits};
 
-#[derive(Default)]
-pub(super) struct Lanes(Mutex<HashMap<String, Weak<Lane>>>);
+pub(super) struct Lanes {
+    by_source: Mutex<HashMap<String, Arc<Lane>>>,
+    replies: Budget,
+}
 
 pub(super) struct Lane {
     admitted: Semaphore,
     running: Semaphore,
+    pub replies: Budget,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        let replies = Budget::new(limits::REPLY_POOL_BYTES, limits::REPLY_ALLOWANCE_BYTES);
+        Self { by_source: Mutex::default(), replies }
+    }
 }
 
 impl Lanes {
-    /// A lane lives while its source has loads.
+    /// Each new lane clears away those that hold nothing.
     pub fn of(&self, source: &str) -> Arc<Lane> {
-        let mut lanes = self.0.lock();
-        lanes.get(source).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let mut lanes = self.by_source.lock();
+        lanes.get(source).cloned().unwrap_or_else(|| {
             let lane = Arc::new(Lane {
                 admitted: Semaphore::new(
                     limits::LOADS_PER_SOURCE + limits::QUEUED_LOADS_PER_SOURCE,
                 ),
                 running: Semaphore::new(limits::LOADS_PER_SOURCE),
+                replies: self.replies.sibling(),
             });
-            lanes.retain(|_, lane| lane.strong_count() > 0);
-            lanes.insert(source.to_owned(), Arc::downgrade(&lane));
+            lanes.retain(|_, lane| Arc::strong_count(lane) > 1 || lane.replies.is_overdrawn());
+            lanes.insert(source.to_owned(), lane.clone());
             lane
         })
     }

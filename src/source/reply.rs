@@ -12,6 +12,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Kind, Request, request::is_json, soap};
 use crate::{
+    budget::Share,
     cache::{LoadFailure, LoadFailureKind},
     json::{self, JsonError},
 };
@@ -19,7 +20,7 @@ use crate::{
 pub(super) struct Received {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    pub body: Vec<u8>,
+    pub body: Bytes,
     pub via_sidecar: bool,
 }
 
@@ -43,26 +44,37 @@ impl<T: Into<String>> From<T> for NoValue {
     }
 }
 
-pub(super) fn interpret(request: &Request, received: &Received) -> Result<Reply, LoadFailure> {
+/// Whatever is kept of the reply keeps its `share`.
+pub(super) fn interpret(
+    request: &Request,
+    received: &Received,
+    share: Share,
+) -> Result<Reply, LoadFailure> {
     if let Some(failure) = sidecars_own_failure(received) {
         return Err(failure);
     }
     let status = status_of(request, received);
+    let (data, reason) = match data(request, received) {
+        Ok(data) => (data, None),
+        Err(NoValue { reason, detail }) => (detail, Some(reason)),
+    };
+    let data = data.map(|data| share.hold_bytes(data));
     let is_confirmation =
         status == StatusCode::NOT_MODIFIED && request.headers.contains_key(IF_NONE_MATCH);
-    let (message, data) =
-        match (request.accepts(status) || is_confirmation, data(request, received)) {
-            (true, Ok(data)) => {
-                return Ok(Reply { status, headers: received.headers.clone(), data });
-            }
-            (false, Ok(data)) => (format!("the source answered {status}"), data),
-            (_, Err(NoValue { reason, detail })) => {
-                (format!("the source answered {status}, and its reply {reason}"), detail)
-            }
-        };
+    let message = match reason {
+        None if request.accepts(status) || is_confirmation => {
+            return Ok(Reply { status, headers: received.headers.clone(), data });
+        }
+        None => format!("the source answered {status}"),
+        Some(reason) => format!("the source answered {status}, and its reply {reason}"),
+    };
+    Err(LoadFailure { kind: failure_kind(status), message, status: Some(status.as_u16()), data })
+}
+
+/// What it means when a reply with this status is not a value.
+pub(super) fn failure_kind(status: StatusCode) -> LoadFailureKind {
     let is_outage = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-    let kind = if is_outage { LoadFailureKind::Down } else { LoadFailureKind::Answered };
-    Err(LoadFailure { kind, message, status: Some(status.as_u16()), data })
+    if is_outage { LoadFailureKind::Down } else { LoadFailureKind::Answered }
 }
 
 /// An HTTP binding can pass its target's error on inside a 200.
@@ -123,6 +135,9 @@ fn data(request: &Request, received: &Received) -> Result<Option<Bytes>, NoValue
     // daprd passes on a body that ends early as if it were whole, and then only its syntax tells.
     let may_be_cut = received.via_sidecar && trimmed.starts_with(['{', '[']);
     match json::parse::<IgnoredAny>(trimmed) {
+        Ok(_) if matches!(text, Cow::Borrowed(_)) => {
+            Ok(Some(received.body.slice_ref(trimmed.as_bytes())))
+        }
         Ok(_) => Ok(Some(Bytes::copy_from_slice(trimmed.as_bytes()))),
         Err(JsonError::Syntax(error)) if error.is_eof() && may_be_cut => Err("is cut short".into()),
         Err(JsonError::Syntax(_)) if !is_json(content_type) => Ok(Some(json::quote(&text).into())),
@@ -132,8 +147,11 @@ fn data(request: &Request, received: &Received) -> Result<Option<Bytes>, NoValue
 
 /// By a byte-order mark, else the header's charset, else an XML declaration's, else as UTF-8.
 fn decode<'a>(body: &'a [u8], content_type: &str) -> Result<Cow<'a, str>, NoValue> {
-    let media_type = content_type.parse::<mime::Mime>().ok();
-    let charset = media_type.as_ref().and_then(|it| Some(it.get_param(mime::CHARSET)?.as_str()));
+    let parameters = content_type.split(';').filter_map(|parameter| parameter.split_once('='));
+    let charset = parameters
+        .filter(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))
+        .map(|(_, value)| value.trim_matches([' ', '"', '\'']))
+        .find(|label| !label.is_empty());
     let encoding = match charset.or_else(|| declared_in_xml(body)) {
         Some(label) => Encoding::for_label(label.as_bytes()).ok_or("is in an unknown charset")?,
         None => UTF_8,

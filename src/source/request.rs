@@ -262,13 +262,13 @@ pub(super) fn content_type(kind: Kind, config: &Fields<'_>) -> Result<String, Pr
     }
     let header = config.object("headers")?.map(|headers| headers.text("content-type"));
     let given = config.text("contentType")?.or(header.transpose()?.flatten());
-    Ok(given.unwrap_or_else(|| mime::APPLICATION_JSON.to_string()))
+    Ok(given.unwrap_or_else(|| "application/json".to_owned()))
 }
 
+/// Lenient, because a claim to be JSON must count even in a header that is malformed further on.
 pub(super) fn is_json(content_type: &str) -> bool {
-    content_type.parse::<mime::Mime>().is_ok_and(|media_type| {
-        media_type.subtype() == mime::JSON || media_type.suffix() == Some(mime::JSON)
-    })
+    let media_type = content_type.split([';', ',']).next().unwrap_or_default().trim();
+    media_type.rsplit(['/', '+']).next().is_some_and(|last| last.eq_ignore_ascii_case("json"))
 }
 
 fn body(kind: Kind, config: &Fields<'_>) -> Result<Option<String>, Problem> {

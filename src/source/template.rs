@@ -31,6 +31,8 @@ enum Position {
     DaprPath,
     Query,
     Header,
+    /// Text in a multipart body, where a line break could begin another part.
+    FormPart,
     /// The inside of a string in JSON that is already text.
     JsonText,
     Xml,
@@ -99,7 +101,7 @@ fn body_position(
             _ => Position::Forbidden,
         }
     } else if content_type.starts_with("multipart/") {
-        Position::Header
+        Position::FormPart
     } else if content_type.contains("xml") {
         Position::Xml
     } else if content_type.contains("x-www-form-urlencoded") {
@@ -177,8 +179,12 @@ fn escape(
             refuse("cannot hold / \\ ? # % or a control character in a Dapr method path")
         }
         Position::Url | Position::DaprPath | Position::Query => Ok(encode(value)),
-        Position::Header if value.contains(char::is_control) => {
-            refuse("cannot hold a control character in a header")
+        Position::Header | Position::FormPart if value.contains(char::is_control) => {
+            refuse("cannot hold a control character in a header or a multipart body")
+        }
+        // The source would trim it, and answer for another key.
+        Position::Header if value.trim() != value => {
+            refuse("cannot begin or end with a space in a header")
         }
         Position::JsonText => {
             let quoted = json::quote(value);
@@ -189,9 +195,11 @@ fn escape(
         Position::Xml => Ok(escape_xml(value)),
         // Anything else would be ignored, and the instance picked by `key` instead.
         Position::InstanceId if !request::is_guid(value) => refuse("must be a GUID"),
-        Position::Header | Position::InstanceId | Position::InstanceKey | Position::Plain => {
-            Ok(value.to_owned())
-        }
+        Position::Header
+        | Position::FormPart
+        | Position::InstanceId
+        | Position::InstanceKey
+        | Position::Plain => Ok(value.to_owned()),
         Position::Forbidden => fault("here, where a caller's text cannot be kept as plain text"),
     }
 }

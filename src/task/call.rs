@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use http::HeaderMap;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{Command, Task};
 use crate::{
@@ -27,13 +27,13 @@ pub struct Call<'a> {
     pub mode: Mode,
     /// False for a request, such as a GET, that must not change anything.
     pub may_write: bool,
-    pub input: Option<Box<Input>>,
+    pub input: Option<&'a Input>,
 }
 
 /// What a request's body can add.
 #[derive(Default)]
 pub struct Input {
-    pub value: Option<Value>,
+    pub value: Option<Box<RawValue>>,
     pub route_values: BTreeMap<String, String>,
     pub body: Value,
     pub instance: Value,
@@ -47,9 +47,9 @@ impl<'a> Call<'a> {
         Self { headers, parameters: Vec::new(), key: None, mode, may_write: true, input: None }
     }
 
-    /// The `value` in the request's body.
-    pub(super) fn value(&self) -> Option<&Value> {
-        self.input.as_ref()?.value.as_ref()
+    /// The `value` in the request's body, as JSON text.
+    pub(super) fn value(&self) -> Option<&str> {
+        self.input?.value.as_deref().map(RawValue::get)
     }
 
     /// What a script or an expression sees. `values` are the key's.
@@ -62,7 +62,7 @@ impl<'a> Call<'a> {
             ..Context::default()
         };
         context.headers.remove(TOKEN_HEADER);
-        if let Some(input) = &self.input {
+        if let Some(input) = self.input {
             context.route_values = input.route_values.clone();
             context.body = input.body.clone();
             context.instance = input.instance.clone();

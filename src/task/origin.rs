@@ -109,7 +109,9 @@ impl Origin {
         if let Err(failure) = &reply {
             tracing::warn!(source = %self.id, error = %failure, "a load failed");
         }
-        if !reply.as_ref().is_err_and(|failure| failure.kind == LoadFailureKind::Overloaded) {
+        let was_never_sent =
+            |it: &LoadFailure| it.kind == LoadFailureKind::Overloaded && it.status.is_none();
+        if !reply.as_ref().is_err_and(was_never_sent) {
             self.metrics.called_source(reply.is_ok(), started.elapsed());
         }
         reply

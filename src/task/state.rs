@@ -117,9 +117,10 @@ impl StateCommand {
         // A mapping has seen the request's value, and has the last word.
         let requested = subject.call.value().filter(|_| subject.mapped_config.is_none());
         let missing = || TaskError::bad_request("set needs a 'value' that is not null");
-        let value = requested.or(self.value.as_ref()).ok_or_else(missing)?;
+        let own = || self.value.as_ref().map(Value::to_string);
+        let value = requested.map(str::to_owned).or_else(own).ok_or_else(missing)?;
         let set = Change::Set {
-            data: value.to_string().into(),
+            data: value.into(),
             ttl: self.ttl.map_or(Ttl::Unspecified, Ttl::After),
             tags: catalog.tags_of(&subject.store, app_key),
         };

@@ -9,6 +9,7 @@ use super::{
     keying::{self, AppKey, ComputedKey},
 };
 use crate::{
+    json,
     key::placeholder::{self, Values},
     mapping::{Context, Script},
 };
@@ -142,7 +143,9 @@ impl<'a> Subject<'a> {
         let mut config = config.clone();
         if let Some(members) = config.as_object_mut() {
             members.insert("key".to_owned(), key.into());
-            members.extend(self.call.value().map(|value| ("value".to_owned(), value.clone())));
+            let value = self.call.value().map(json::parse).transpose();
+            let value = value.map_err(TaskError::bad_request)?;
+            members.extend(value.map(|value| ("value".to_owned(), value)));
         }
         let shown = self.task.id.for_script(self.task.task_type, config);
         let config = self.mapped_config.insert(script.input(shown, context).await?);
