@@ -6,6 +6,7 @@
 pub mod support;
 
 mod invalidation;
+mod manual;
 mod program;
 mod read_through;
 mod system;

@@ -17,7 +17,8 @@ pub fn example(relative: &str) -> PathBuf {
 
 /// `program`, with none of the test's own sidecar or proxy settings in its environment.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
-    let is_setting = |name: &str| name.starts_with("DAPR_") || name.to_lowercase().ends_with("_proxy");
+    let is_setting =
+        |name: &str| name.starts_with("DAPR_") || name.to_lowercase().ends_with("_proxy");
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::vars().filter(|(name, _)| !is_setting(name)));
     command
@@ -27,6 +28,22 @@ pub fn python(script: &str) -> Command {
     let mut python = command("python3");
     python.arg(example(script));
     python
+}
+
+pub fn node(args: &[&str]) -> Command {
+    assert!(example("javascript/node_modules").is_dir(), "run `npm ci` in examples/javascript");
+    let mut node = command("node");
+    node.current_dir(example("javascript")).args(args);
+    node
+}
+
+/// Builds one file with the example's modules, and returns the program, which is in `folder`.
+pub fn build_go(file: &Path, folder: &Path) -> PathBuf {
+    let program = folder.join("program");
+    let mut go = Command::new("go");
+    go.current_dir(example("go")).env("CGO_ENABLED", "0").args(["build", "-o"]);
+    assert!(go.args([&program, file]).status().expect("go is not on PATH").success());
+    program
 }
 
 /// Killed when dropped.
@@ -46,7 +63,8 @@ impl Program {
             .stdin(Stdio::null())
             .stdout(output.reopen().unwrap())
             .stderr(log.reopen().unwrap());
-        let child = command.spawn().unwrap_or_else(|error| panic!("{:?}: {error}", command.get_program()));
+        let child =
+            command.spawn().unwrap_or_else(|error| panic!("{:?}: {error}", command.get_program()));
         Self { child, output, log }
     }
 
@@ -65,7 +83,11 @@ impl Program {
     /// Its output if it succeeds, else its log.
     pub async fn finish(mut self) -> Result<String, String> {
         let status = until_some("the example exits", async || self.child.try_wait().unwrap()).await;
-        if status.success() { Ok(fs::read_to_string(&self.output).unwrap()) } else { Err(self.log()) }
+        if status.success() {
+            Ok(fs::read_to_string(&self.output).unwrap())
+        } else {
+            Err(self.log())
+        }
     }
 }
 

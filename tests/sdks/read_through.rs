@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use crate::{
-    program::{command, example, python},
+    program::{build_go, command, example, node, python},
     system::System,
 };
 
@@ -37,22 +37,13 @@ async fn python_reads_through_with_get_state() {
 #[tokio::test]
 async fn javascript_reads_through_with_state_get() {
     let Some(system) = System::start().await else { return };
-    assert!(example("javascript/node_modules").is_dir(), "run `npm ci` in examples/javascript");
-    let node = || {
-        let mut node = command("node");
-        node.arg(example("javascript/read-through.js"));
-        node
-    };
-    reads_through(system, node).await;
+    reads_through(system, || node(&["read-through.js"])).await;
 }
 
 #[tokio::test]
 async fn go_reads_through_with_get_state() {
     let Some(system) = System::start().await else { return };
     let folder = tempfile::tempdir().unwrap();
-    let binary = folder.path().join("read-through");
-    let mut build = Command::new("go");
-    build.current_dir(example("go")).env("CGO_ENABLED", "0").args(["build", "-o"]).arg(&binary);
-    assert!(build.status().expect("go is not on PATH").success());
+    let binary = build_go(&example("go/main.go"), folder.path());
     reads_through(system, || command(&binary)).await;
 }
