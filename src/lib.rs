@@ -32,3 +32,14 @@ pub mod limits;
 pub mod properties;
 pub mod sidecar;
 pub mod telemetry;
+
+/// The parsers in private modules, for the targets in `fuzz/`.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::{
+        document::Fields,
+        server::request::Query,
+        source::{Kind, Source, soap::data as soap_data},
+        task::Loader,
+    };
+}

@@ -4,7 +4,7 @@ mod admin;
 mod body;
 mod listener;
 mod listing;
-mod request;
+pub(crate) mod request;
 mod response;
 mod stall;
 mod task_door;

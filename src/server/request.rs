@@ -37,7 +37,7 @@ pub(super) fn decode(text: &str) -> Result<Cow<'_, str>, TaskError> {
 }
 
 /// The query's parameters, each of which is there once.
-pub(super) struct Query<'a>(Vec<Named<'a>>);
+pub struct Query<'a>(Vec<Named<'a>>);
 
 impl<'a> Query<'a> {
     pub fn parse(query: Option<&'a str>) -> Result<Self, TaskError> {
@@ -80,7 +80,7 @@ impl<'a> Query<'a> {
         }
     }
 
-    pub fn into_call(
+    pub(super) fn into_call(
         mut self,
         headers: &'a HeaderMap,
         posted: Option<&'a Posted>,

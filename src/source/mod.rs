@@ -8,7 +8,7 @@ mod client;
 mod lane;
 mod reply;
 mod request;
-mod soap;
+pub(crate) mod soap;
 mod template;
 
 use std::{env, time::Duration};

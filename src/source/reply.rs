@@ -33,7 +33,7 @@ pub struct Reply {
 }
 
 /// Why a body is not a value.
-pub(super) struct NoValue {
+pub struct NoValue {
     pub reason: String,
     pub detail: Option<Bytes>,
 }

@@ -15,7 +15,7 @@ const ENVELOPE_NAMESPACES: [&str; 2] =
 const MOST_NODES: u32 = 2_000_000;
 
 /// The content of the Body's first child, or of the root where there is no Body.
-pub(super) fn data(xml: &str) -> Result<Option<Value>, NoValue> {
+pub fn data(xml: &str) -> Result<Option<Value>, NoValue> {
     // A DTD is refused by default, and with it every entity, external or not.
     let options = ParsingOptions { nodes_limit: MOST_NODES, ..ParsingOptions::default() };
     let document = Document::parse_with_options(xml, options).map_err(|error| match error {

@@ -23,7 +23,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use tokio::sync::OnceCell;
 
-pub use self::settings::RedisSettings;
+pub use self::{address::Address, settings::RedisSettings};
 use self::{local_copy::LocalCopy, net::Router, registry::Registry, rounds::Rounds};
 use super::{
     Claim, ClaimId, Claimed, Consistency, Ended, Entry, Metadata, Store, StoreError, Write,
