@@ -7,6 +7,7 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand, builder::BoolishValueParser};
+use clap_complete::Shell;
 use url::Url;
 
 use crate::source::Target;
@@ -28,6 +29,8 @@ pub enum Command {
     Check(CheckArgs),
     /// Show a miss, a hit, a stampede and an invalidation on a slow sample service
     Demo,
+    /// Print the completion script for a shell
+    Completions { shell: Shell },
 }
 
 #[derive(Args)]

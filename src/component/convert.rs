@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use http::HeaderMap;
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 use tonic::Status;
@@ -18,7 +19,7 @@ use crate::{
         CACHE_ONLY, Change, Concurrency, Consistency, Entry, Metadata, QueryPage, TTL_EXPIRE_TIME,
         TTL_IN_SECONDS, Ttl, Write,
     },
-    telemetry::Outcome,
+    telemetry::{Outcome, TRACE_CONTEXT},
 };
 
 /// Room for daprd's prefix and `custom:` before a task's longest key.
@@ -50,6 +51,17 @@ pub(super) fn mode(metadata: &Metadata) -> Result<Mode, Status> {
         named(metadata, name).map_or(Ok(false), |text| parse_flag(text).ok_or_else(malformed))
     };
     Mode::from_flags(flag("forceRefresh")?, flag(CACHE_ONLY)?).map_err(Status::invalid_argument)
+}
+
+/// daprd passes a component no trace context, so an app's trace continues only through metadata.
+pub(super) fn trace_context(metadata: &Metadata) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    for name in TRACE_CONTEXT {
+        if let Some(value) = named(metadata, name.as_str()).and_then(|text| text.parse().ok()) {
+            headers.insert(name, value);
+        }
+    }
+    headers
 }
 
 pub(super) fn consistency(consistency: StateConsistency) -> Consistency {

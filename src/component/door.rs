@@ -98,7 +98,8 @@ impl StateDoor {
             return Ok(respond(read_plain(instance, get).await?.as_deref(), None));
         };
         let consistency = convert::consistency(get.consistency());
-        let read = StateRead { key, stored_key: &get.key, mode, consistency };
+        let trace = &convert::trace_context(&get.metadata);
+        let read = StateRead { key, stored_key: &get.key, mode, consistency, trace };
         answer(self.executor.read_through(task, instance, read).await)
     }
 

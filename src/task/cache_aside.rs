@@ -21,10 +21,8 @@ use crate::{
     mapping::{Context, Script, TaskResult},
     source::Client,
     store::Form,
+    telemetry::Span,
 };
-
-const TRACE_CONTEXT: [HeaderName; 2] =
-    [HeaderName::from_static("traceparent"), HeaderName::from_static("tracestate")];
 
 pub(super) struct CacheAside {
     pub policy: Policy,
@@ -53,14 +51,19 @@ impl CacheAside {
         client: &Arc<Client>,
     ) -> Result<Answer, TaskError> {
         let started = Instant::now();
-        let result = self.read_unmeasured(&lookup, client).await;
+        let mut span = Span::read(&lookup.task.id.key, lookup.call.headers);
+        let result = self.read_unmeasured(&lookup, client, &span).await;
         match &result {
             Ok(answer) => {
                 self.origin.metrics.answered(answer.outcome, started.elapsed());
+                span.answered(answer.outcome);
                 let (task, outcome) = (&lookup.task.id.key, answer.outcome.as_str());
                 tracing::debug!(task, key = lookup.key, outcome, "read");
             }
-            Err(_) => self.origin.metrics.failed(),
+            Err(error) => {
+                self.origin.metrics.failed();
+                span.failed(error.kind);
+            }
         }
         result
     }
@@ -69,6 +72,7 @@ impl CacheAside {
         &self,
         lookup: &Lookup<'_>,
         client: &Arc<Client>,
+        span: &Span,
     ) -> Result<Answer, TaskError> {
         let Lookup { task, keying, call, policy, cache, key, stored_key } = lookup;
         let values = keying::values_in(task, key)?;
@@ -81,7 +85,8 @@ impl CacheAside {
             mode => mode,
         };
         let prepare = || -> Prepare {
-            Box::pin(self.origin.clone().prepare(client.clone(), self.errand(lookup, &values)))
+            let errand = self.errand(lookup, &values, span);
+            Box::pin(self.origin.clone().prepare(client.clone(), errand))
         };
         Ok(cache.read(Read { key: stored_key, policy, tags: &tags, mode }, prepare).await?)
     }
@@ -90,6 +95,7 @@ impl CacheAside {
         &self,
         Lookup { task, keying, call, .. }: &Lookup<'_>,
         values: &Values<'_>,
+        span: &Span,
     ) -> Errand {
         let copied = |names: &[HeaderName]| -> HeaderMap {
             let all_of = |name: &HeaderName| {
@@ -109,7 +115,7 @@ impl CacheAside {
             values: owned.collect(),
             context,
             identity: copied(&keying.vary_by),
-            trace: copied(&TRACE_CONTEXT),
+            trace: span.context(call.headers),
         }
     }
 

@@ -1,9 +1,6 @@
 //! Runs tasks for both doors.
 
-use std::{
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
 use http::HeaderMap;
@@ -44,6 +41,8 @@ pub struct StateRead<'a> {
     pub stored_key: &'a str,
     pub mode: Mode,
     pub consistency: Consistency,
+    /// The trace headers, which are the only ones that this door has.
+    pub trace: &'a HeaderMap,
 }
 
 impl Executor {
@@ -210,7 +209,6 @@ impl Executor {
         instance: &Instance,
         read: StateRead<'_>,
     ) -> Result<Answer, TaskError> {
-        static NO_HEADERS: LazyLock<HeaderMap> = LazyLock::new(HeaderMap::new);
         let refuse = |why| {
             let message = format_args!("task {} cannot read through: {why}", task.id.key);
             Err(TaskError::new(ErrorKind::Faulty, message))
@@ -224,12 +222,12 @@ impl Executor {
         if instance.settings.is_encrypted {
             return refuse("daprd cannot decrypt what it did not encrypt; use the task door");
         }
-        let StateRead { key, stored_key, mode, consistency } = read;
+        let StateRead { key, stored_key, mode, consistency, trace } = read;
         let policy = match consistency {
             Consistency::Strong => Policy { consistency, ..action.policy },
             Consistency::Eventual => action.policy,
         };
-        let (call, cache) = (&Call::bare(&NO_HEADERS, mode), &instance.cache);
+        let (call, cache) = (&Call::bare(trace, mode), &instance.cache);
         let lookup = Lookup { task, keying, call, policy, cache, key, stored_key };
         action.read(lookup, &self.client).await
     }

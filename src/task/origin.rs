@@ -17,7 +17,7 @@ use crate::{
     key::placeholder::Named,
     mapping::{Context, InputTransform, OutputTransform, Script, TaskResult},
     source::{Client, FillError, Reply, Request, Source, Target},
-    telemetry::TaskMetrics,
+    telemetry::{Span, TaskMetrics},
 };
 
 const LONGEST_ETAG: usize = 512;
@@ -78,13 +78,12 @@ impl Origin {
         }
         request.set_headers(identity);
         let fingerprint = request.fingerprint();
-        request.set_headers(trace);
 
         let run = move |validator| -> BoxFuture<'static, _> {
             Box::pin(async move {
                 let validators = Validators { fingerprint, are_used: self.revalidates(&request) };
                 let is_conditional = validators.apply(validator, &mut request);
-                let reply = self.send(&client, request).await?;
+                let reply = self.send(&client, request, &trace).await?;
                 if is_conditional && reply.status == StatusCode::NOT_MODIFIED {
                     return Ok(Loaded::Unchanged);
                 }
@@ -103,10 +102,23 @@ impl Origin {
         request.can_revalidate() && self.output.is_none()
     }
 
-    async fn send(&self, client: &Client, request: Request) -> Result<Reply, LoadFailure> {
+    async fn send(
+        &self,
+        client: &Client,
+        mut request: Request,
+        trace: &HeaderMap,
+    ) -> Result<Reply, LoadFailure> {
         let started = Instant::now();
+        let mut span = Span::load(&self.id.key, trace);
+        request.set_headers(span.context(trace));
         let reply = client.send(&self.id.to_string(), request).await;
+        if let Some(status) =
+            reply.as_ref().map_or_else(|it| it.status, |it| Some(it.status.as_u16()))
+        {
+            span.replied(status);
+        }
         if let Err(failure) = &reply {
+            span.failed(failure.kind);
             tracing::warn!(source = %self.id, error = %failure, "a load failed");
         }
         let was_never_sent =

@@ -1,124 +1,60 @@
-//! Prometheus metrics. Labels come from task files and Components, never from callers.
+//! Prometheus metrics. Labels name tasks and stores, and never hold a key or a value.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, fs, sync::Arc};
 
 use prometheus_client::{
-    encoding::text,
-    metrics::{
-        counter::Counter,
-        family::Family,
-        gauge::Gauge,
-        histogram::{Histogram, exponential_buckets},
-    },
+    collector::Collector,
+    encoding::{DescriptorEncoder, text},
+    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge},
     registry::{Metric, Registry},
 };
+use tokio::runtime::Handle;
 
-/// How a read was answered. Responses, metrics and logs all use these words.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
-    Hit,
-    /// Not found, so this call ran the source.
-    Miss,
-    /// Waited for another caller's load, in this pod or another.
-    Joined,
-    /// A forced refresh.
-    Refresh,
-    /// The source is down, and the expired value was served.
-    Stale,
-    /// The cache failed, and the source answered.
-    Bypass,
-}
+use super::{TaskMetrics, task_metrics::Tasks};
 
-impl Outcome {
-    /// The word for a read that ended in an error, and so has no outcome.
-    pub const FAILED: &str = "error";
-
-    const ALL: [Self; 6] =
-        [Self::Hit, Self::Miss, Self::Joined, Self::Refresh, Self::Stale, Self::Bypass];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Hit => "hit",
-            Self::Miss => "miss",
-            Self::Joined => "joined",
-            Self::Refresh => "refresh",
-            Self::Stale => "stale",
-            Self::Bypass => "bypass",
-        }
-    }
-}
-
-type Labels = Vec<(&'static str, String)>;
-type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+type ByStore<M> = Family<[(&'static str, String); 1], M>;
 
 pub struct Metrics {
     registry: Registry,
-    requests: Family<Labels, Counter>,
-    source_calls: Family<Labels, Counter>,
-    hit_seconds: Histograms,
-    source_seconds: Histograms,
-    store_errors: Family<Labels, Counter>,
-    fenced_fills: Family<Labels, Counter>,
-    breaker_open: Family<Labels, Gauge>,
-    memory_bytes: Family<Labels, Gauge>,
+    tasks: Arc<Tasks>,
+    store_errors: ByStore<Counter>,
+    fenced_fills: ByStore<Counter>,
+    breaker_open: ByStore<Gauge>,
+    memory_bytes: ByStore<Gauge>,
     pub task_faults: Gauge,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        fn add<M: Metric + Clone>(to: &mut Registry, name: &str, help: &str, metric: M) -> M {
+        fn add<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
+            let metric = M::default();
             to.register(name, help, metric.clone());
             metric
         }
-        let from_10_microseconds: Histograms =
-            Family::new_with_constructor(|| Histogram::new(exponential_buckets(1e-5, 4.0, 9)));
-        let from_a_millisecond: Histograms =
-            Family::new_with_constructor(|| Histogram::new(exponential_buckets(1e-3, 2.0, 16)));
         let mut registry = Registry::with_prefix("cache_aside");
+        let tasks = Arc::<Tasks>::default();
+        registry.register_collector(Box::new(tasks.clone()));
+        registry.register_collector(Box::new(Process));
         let to = &mut registry;
         Self {
-            requests: add(to, "requests", "Reads of a cache task", Family::default()),
-            source_calls: add(to, "source_calls", "Calls to a task's source", Family::default()),
-            hit_seconds: add(
-                to,
-                "hit_duration_seconds",
-                "Time to find a hit",
-                from_10_microseconds,
-            ),
-            source_seconds: add(
-                to,
-                "source_duration_seconds",
-                "Source latency",
-                from_a_millisecond,
-            ),
-            store_errors: add(to, "store_errors", "Store calls that failed", Family::default()),
-            fenced_fills: add(to, "fenced_fills", "Loads overtaken by a write", Family::default()),
-            breaker_open: add(to, "breaker_open", "1 while a store is bypassed", Family::default()),
-            memory_bytes: add(to, "memory_bytes", "Use of memoryLimit", Family::default()),
-            task_faults: add(to, "task_faults", "Faults in the task files", Gauge::default()),
+            tasks,
+            store_errors: add(to, "store_errors", "Store calls that failed"),
+            fenced_fills: add(to, "fenced_fills", "Loads not stored, since a write overtook them"),
+            breaker_open: add(to, "breaker_open", "1 while a failing store is bypassed"),
+            memory_bytes: add(to, "memory_bytes", "How much of a store's memoryLimit is in use"),
+            task_faults: add(to, "task_faults", "Faults in the task files as last read"),
             registry,
         }
     }
 }
 
 impl Metrics {
-    /// The handles are looked up once, so counting a hit takes no lookup.
     pub fn task(&self, task: &str) -> TaskMetrics {
-        let only_task = vec![("task", label(task))];
-        let with = |name, value: &str| vec![("task", label(task)), (name, value.to_owned())];
-        let requests = |outcome| self.requests.get_or_create_owned(&with("outcome", outcome));
-        TaskMetrics {
-            by_outcome: Outcome::ALL.map(|outcome| requests(outcome.as_str())),
-            failed: requests(Outcome::FAILED),
-            source_ok: self.source_calls.get_or_create_owned(&with("result", "ok")),
-            source_error: self.source_calls.get_or_create_owned(&with("result", "error")),
-            hit_seconds: self.hit_seconds.get_or_create_owned(&only_task),
-            source_seconds: self.source_seconds.get_or_create_owned(&only_task),
-        }
+        self.tasks.of(task)
     }
 
     pub fn store(&self, store: &str) -> StoreMetrics {
-        let labels = vec![("store", label(store))];
+        let labels = [("store", store.to_owned())];
         StoreMetrics {
             name: store.into(),
             errors: self.store_errors.get_or_create_owned(&labels),
@@ -129,45 +65,10 @@ impl Metrics {
     }
 
     /// Everything, in the OpenMetrics text format.
-    pub fn render(&self) -> Result<String, std::fmt::Error> {
+    pub fn render(&self) -> Result<String, fmt::Error> {
         let mut page = String::new();
         text::encode(&mut page, &self.registry)?;
         Ok(page)
-    }
-}
-
-/// The encoder writes label values as they are.
-fn label(value: &str) -> String {
-    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
-}
-
-#[derive(Clone)]
-pub struct TaskMetrics {
-    by_outcome: [Counter; Outcome::ALL.len()],
-    failed: Counter,
-    source_ok: Counter,
-    source_error: Counter,
-    hit_seconds: Histogram,
-    source_seconds: Histogram,
-}
-
-impl TaskMetrics {
-    pub fn answered(&self, outcome: Outcome, took: Duration) {
-        if let Some(counter) = self.by_outcome.get(outcome as usize) {
-            counter.inc();
-        }
-        if outcome == Outcome::Hit {
-            self.hit_seconds.observe(took.as_secs_f64());
-        }
-    }
-
-    pub fn failed(&self) {
-        self.failed.inc();
-    }
-
-    pub fn called_source(&self, succeeded: bool, took: Duration) {
-        if succeeded { &self.source_ok } else { &self.source_error }.inc();
-        self.source_seconds.observe(took.as_secs_f64());
     }
 }
 
@@ -178,4 +79,35 @@ pub struct StoreMetrics {
     pub fenced_fills: Counter,
     pub breaker_open: Gauge,
     pub memory_bytes: Gauge,
+}
+
+/// What is read off the process at each scrape.
+#[derive(Debug)]
+struct Process;
+
+impl Collector for Process {
+    fn encode(&self, mut page: DescriptorEncoder<'_>) -> fmt::Result {
+        let help = "Always 1. Its label tells which version runs.";
+        page.encode_descriptor("build_info", help, None, MetricType::Gauge)?
+            .encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?
+            .encode_gauge(&1_i64)?;
+
+        let mut gauge = |name, help, value: Option<i64>| {
+            let Some(value) = value else { return Ok(()) };
+            page.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
+        };
+        gauge("runtime_tasks", "Live async tasks: connections, loads and upkeep.", alive_tasks())?;
+        gauge("resident_memory_bytes", "Resident memory, without the script host.", resident())
+    }
+}
+
+fn alive_tasks() -> Option<i64> {
+    Handle::try_current().ok()?.metrics().num_alive_tasks().try_into().ok()
+}
+
+/// Known on Linux only.
+fn resident() -> Option<i64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(line.trim().strip_suffix(" kB")?.parse::<i64>().ok()? * 1024)
 }

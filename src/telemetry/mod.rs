@@ -1,9 +1,17 @@
-//! Logs and metrics.
+//! Logs, metrics and traces.
 
+mod latency;
 mod logs;
 mod metrics;
+mod outcome;
+mod repeats;
+mod task_metrics;
+mod traces;
 
 pub use self::{
-    logs::init_logs,
-    metrics::{Metrics, Outcome, StoreMetrics, TaskMetrics},
+    logs::Logs,
+    metrics::{Metrics, StoreMetrics},
+    outcome::Outcome,
+    task_metrics::TaskMetrics,
+    traces::{Span, TRACE_CONTEXT, Traces},
 };

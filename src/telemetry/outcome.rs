@@ -1,0 +1,36 @@
+//! The words for how a read ended.
+
+/// How a read was answered. Responses, metrics and logs all use these words.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Hit,
+    /// Not found, so this call ran the source.
+    Miss,
+    /// Waited for another caller's load, in this pod or another.
+    Joined,
+    /// A forced refresh.
+    Refresh,
+    /// The source is down, and the expired value was served.
+    Stale,
+    /// The cache failed, and the source answered.
+    Bypass,
+}
+
+impl Outcome {
+    /// The word for a read that ended in an error, and so has no outcome.
+    pub const FAILED: &str = "error";
+
+    pub(super) const ALL: [Self; 6] =
+        [Self::Hit, Self::Miss, Self::Joined, Self::Refresh, Self::Stale, Self::Bypass];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Miss => "miss",
+            Self::Joined => "joined",
+            Self::Refresh => "refresh",
+            Self::Stale => "stale",
+            Self::Bypass => "bypass",
+        }
+    }
+}
