@@ -3,20 +3,11 @@
 //! It polls. Notifications miss what matters most here: a ConfigMap changes by the swap of a link
 //! inside a hidden folder, and some mounted volumes send none at all.
 
-use std::{
-    collections::HashSet,
-    hash::{DefaultHasher, Hash, Hasher},
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::HashSet, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Catalog, Executor, Loader,
-    load::files::{self, PROJECT_FILE, Projects},
-};
+use super::{Catalog, Executor, Loader, load::Stamp};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -29,8 +20,7 @@ const POLLING_SHARE: u32 = 100;
 
 /// Never ends. `after_first` is told whether the first load had no fault.
 pub async fn keep_loaded(loader: &Loader, executor: &Executor, after_first: impl FnOnce(bool)) {
-    let mut files = Watched { paths: loader.paths.clone(), scripts: Vec::new() };
-    let mut loaded = load(loader, executor, &mut files).await;
+    let mut loaded = load(loader, executor).await;
     after_first(executor.is_ready());
     let mut reported = HashSet::new();
     let mut interval = POLL_INTERVAL;
@@ -38,33 +28,27 @@ pub async fn keep_loaded(loader: &Loader, executor: &Executor, after_first: impl
         sleep(interval).await;
         report_stores(executor, &mut reported);
         let started = Instant::now();
-        let seen = files.state().await;
+        let seen = loaded.retaken(loader).await;
         interval = POLL_INTERVAL.max(started.elapsed() * POLLING_SHARE).min(10 * POLL_INTERVAL);
-        if Some(seen) != loaded {
+        if seen != loaded {
             sleep(SETTLING_TIME).await;
-            if files.state().await == seen {
-                loaded = load(loader, executor, &mut files).await;
+            if loaded.retaken(loader).await == seen {
+                loaded = load(loader, executor).await;
             }
         }
     }
 }
 
-/// Returns the state of the files that were loaded, if they did not change meanwhile.
-async fn load(loader: &Loader, executor: &Executor, files: &mut Watched) -> Option<u64> {
-    let (before, started) = (files.state().await, std::time::SystemTime::now());
-    let (catalog, scripts) = loader.load().await;
-    let is_whole = files.state().await == before;
-    files.scripts = scripts;
-    let state = files.state().await;
-    if is_whole || executor.loaded().is_none() {
+/// Returns the files as they were before they were read. If they changed meanwhile, the result may
+/// mix old with new: it is dropped, and the next poll loads them again.
+async fn load(loader: &Loader, executor: &Executor) -> Inputs {
+    let listed = loader.listing().await;
+    let (catalog, consulted) = loader.load().await;
+    let inputs = Inputs { listed, consulted };
+    if executor.loaded().is_none() || inputs.retaken(loader).await == inputs {
         offer(catalog, loader, executor);
     }
-    // A script that is watched for the first time has no earlier state to be compared with.
-    let was_edited = |path: &PathBuf| {
-        let modified = path.metadata().and_then(|it| it.modified());
-        modified.is_ok_and(|at| at >= started && at.elapsed().is_ok())
-    };
-    (is_whole && !files.scripts.iter().any(was_edited)).then_some(state)
+    inputs
 }
 
 fn offer(catalog: Catalog, loader: &Loader, executor: &Executor) {
@@ -97,38 +81,18 @@ fn report_stores(executor: &Executor, reported: &mut HashSet<String>) {
     *reported = current;
 }
 
-#[derive(Clone)]
-struct Watched {
-    paths: Vec<PathBuf>,
-    scripts: Vec<PathBuf>,
+/// Every file that decided what a load gave.
+#[derive(PartialEq, Eq)]
+struct Inputs {
+    listed: Vec<Stamp>,
+    consulted: Vec<Stamp>,
 }
 
-impl Watched {
-    /// Changes when any of the files does, or when one comes or goes.
-    async fn state(&self) -> u64 {
-        let watched = self.clone();
-        tokio::task::spawn_blocking(move || watched.hash_files()).await.unwrap_or_default()
-    }
-
-    fn hash_files(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        let mut add = |path: &Path| {
-            let stamp =
-                path.metadata().map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()));
-            (path, stamp.ok()).hash(&mut hasher);
-        };
-        let mut projects = Projects::default();
-        for path in &self.paths {
-            for file in files::json_files(path, &mut projects) {
-                add(&file.unwrap_or_else(|fault| fault.file));
-            }
-            match projects.around(path) {
-                Some(Ok(project)) => add(&project.root.join(PROJECT_FILE)),
-                Some(Err(fault)) => add(&fault.file),
-                None => {}
-            }
-        }
-        self.scripts.iter().for_each(|script| add(script));
-        hasher.finish()
+impl Inputs {
+    async fn retaken(&self, loader: &Loader) -> Self {
+        let earlier = self.consulted.clone();
+        let retake = move || earlier.iter().map(Stamp::retaken).collect();
+        let consulted = tokio::task::spawn_blocking(retake).await.unwrap_or_default();
+        Self { listed: loader.listing().await, consulted }
     }
 }

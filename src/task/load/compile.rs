@@ -1,11 +1,11 @@
 //! Turns one definition's `config` into a task that can run, or into its faults.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use http::HeaderName;
 
 use super::{
-    Loader,
+    Loader, Stamp,
     definition::{CONFIG, Definition},
     library::Library,
 };
@@ -39,6 +39,10 @@ const STATE_STORE_FIELDS: [&str; 15] = [
     "ttlInSeconds", "etag", "concurrency", "consistency", "metadata", "varyByHeaders", "mapping",
 ];
 
+/// Left out of the `config` that a mapping is sent with every call.
+const SCRIPT_FIELDS: [&str; 5] =
+    ["mapping", "keyExpression", "sourceMapping", "sourceInput", "sourceOutput"];
+
 /// What a load may take on top of its source's timeout, for its mappings.
 const MAPPING_ALLOWANCE: Duration = Duration::from_secs(10);
 
@@ -54,7 +58,7 @@ pub struct Compiler<'a> {
     /// In any file.
     pub(super) faults: Vec<Fault>,
     pub(super) warnings: Vec<String>,
-    pub(super) script_files: Vec<PathBuf>,
+    pub(super) script_files: Vec<Stamp>,
 }
 
 struct Mappings {
@@ -71,10 +75,17 @@ impl<'a> Compiler<'a> {
     }
 
     /// Also returns the script files that it looked for.
-    pub async fn compile(mut self) -> (Task, Vec<PathBuf>) {
+    pub async fn compile(mut self) -> (Task, Vec<Stamp>) {
         let definition = self.definition;
         let task_type = definition.served_type().unwrap_or(TaskType::CACHE_ASIDE);
         let (mut store, mut pattern, mut plan) = (None, None, None);
+        let misplaced = |name: &&String| {
+            let mut known = CACHE_ASIDE_FIELDS.iter().chain(&STATE_STORE_FIELDS);
+            known.any(|known| known.eq_ignore_ascii_case(name))
+        };
+        self.problems.0.extend(definition.beside_config.iter().filter(misplaced).map(|name| {
+            Problem::new(format!("attributes.{name}"), "would be ignored here; move it into config")
+        }));
         if let Some(config) = self.problems.note(Fields::of(&definition.config, CONFIG)) {
             store = self.problems.or_default(config.text("storeName"));
             pattern = self.problems.or_default(key_pattern(&config));
@@ -115,13 +126,17 @@ impl<'a> Compiler<'a> {
     ) -> Option<Plan> {
         self.problems.0.extend(config.unknown(&CACHE_ASIDE_FIELDS));
         let mut keying = self.keying(config, &CACHE_ASIDE_FIELDS).await;
-        keying.tags = self.problems.or_default(tags(config, pattern));
         let always_refreshes =
             self.problems.or_default(config.flag("forceRefresh")).unwrap_or(false);
         let mut policy = self.policy(config);
         let mappings = self.mappings(config).await;
-        let mappings = self.problems.note(mappings);
-        let source = self.source(config)?;
+        let source = self.source(config);
+        // Without the pattern that it was meant to have, every placeholder would be a fault too.
+        if pattern.is_none() && config.filled("keyPattern") != Ok(None) {
+            return None;
+        }
+        keying.tags = self.problems.or_default(tags(config, pattern));
+        let source = source?;
 
         // A mapping that does not compile would have finished the request, so that is no fault too.
         let has_input = mappings.as_ref().is_none_or(|mappings| mappings.input.is_some());
@@ -200,7 +215,8 @@ impl<'a> Compiler<'a> {
                 .0
                 .push(config.problem("mapping", "has no InputHandler, the only one that runs"));
         }
-        let shown = config.canonical(known).unwrap_or_default();
+        let mut shown = config.canonical(known).unwrap_or_default();
+        shown.retain(|name, _| !SCRIPT_FIELDS.contains(&name.as_str()));
         let computed = expression.or(scripted);
         Keying {
             reads_anything: mapping.is_some() || computed.is_some(),
@@ -213,44 +229,37 @@ impl<'a> Compiler<'a> {
     }
 
     /// Sorts the mappings into those that run around the source, and one that runs on each read.
-    async fn mappings(&mut self, config: &Fields<'_>) -> Result<Mappings, Problem> {
-        fn transform<T>(
-            config: &Fields<'_>,
-            name: &str,
-            parse: fn(&serde_json::Value) -> Result<T, MappingError>,
-        ) -> Result<Option<Step<T>>, Problem> {
-            let parsed = config.filled(name)?.map(parse).transpose();
-            Ok(parsed.map_err(|error| config.problem(name, error))?.map(Step::Native))
-        }
-        let output =
-            self.problems.or_default(transform(config, "sourceOutput", OutputTransform::parse));
-        let input = transform(config, "sourceInput", InputTransform::parse)?;
+    async fn mappings(&mut self, config: &Fields<'_>) -> Option<Mappings> {
+        let input = self.problems.note(transform(config, "sourceInput", InputTransform::parse));
+        let output = self.problems.note(transform(config, "sourceOutput", OutputTransform::parse));
+        let caches_mapped = self.problems.note(config.flag("cacheMapped"));
+        let script = self.mapping(config, "sourceMapping").await;
+        let script = self.problems.note(script);
+        let (input, output, caches_mapped) = (input?, output?, caches_mapped?);
         let is_implied = has_object_key(config)
             || self.definition.project.as_ref().is_some_and(|project| project.caches_mapped);
-        let caches_mapped = config.flag("cacheMapped")?;
-        if caches_mapped == Some(false) && output.is_some() {
-            return Err(config.problem(
-                "cacheMapped",
-                "cannot be false with sourceOutput, whose result is cached",
-            ));
-        }
-        let Some(script) = self.mapping(config, "sourceMapping").await? else {
-            return Ok(Mappings { input, output, on_read: None });
-        };
-        if input.is_some() || output.is_some() {
-            Err(config.problem("sourceMapping", "cannot be used with sourceInput or sourceOutput"))
-        } else if caches_mapped.unwrap_or(is_implied) {
-            let input = script.has_input_handler().then(|| Step::Script(script.clone()));
-            let output = script.has_output_handler().then(|| Step::Script(script));
-            Ok(Mappings { input, output, on_read: None })
-        } else if script.has_output_handler() {
-            Ok(Mappings { input: None, output: None, on_read: Some(script) })
-        } else {
-            Err(config.problem(
+        let refuse = |name, why: &str| Err(config.problem(name, why));
+        self.problems.note(match script? {
+            None if caches_mapped == Some(false) && output.is_some() => {
+                refuse("cacheMapped", "cannot be false with sourceOutput, whose result is cached")
+            }
+            None => Ok(Mappings { input, output, on_read: None }),
+            Some(_) if input.is_some() || output.is_some() => {
+                refuse("sourceMapping", "cannot be used with sourceInput or sourceOutput")
+            }
+            Some(script) if caches_mapped.unwrap_or(is_implied) => {
+                let input = script.has_input_handler().then(|| Step::Script(script.clone()));
+                let output = script.has_output_handler().then(|| Step::Script(script));
+                Ok(Mappings { input, output, on_read: None })
+            }
+            Some(script) if script.has_output_handler() => {
+                Ok(Mappings { input: None, output: None, on_read: Some(script) })
+            }
+            Some(_) => refuse(
                 "sourceMapping",
                 "has only an InputHandler, which runs only with cacheMapped",
-            ))
-        }
+            ),
+        })
     }
 
     /// The commonest mistake in vNext: every customer's key is filled with the same reply.
@@ -271,6 +280,15 @@ impl<'a> Compiler<'a> {
             self.warnings.push(warning.to_owned());
         }
     }
+}
+
+fn transform<T>(
+    config: &Fields<'_>,
+    name: &str,
+    parse: fn(&serde_json::Value) -> Result<T, MappingError>,
+) -> Result<Option<Step<T>>, Problem> {
+    let parsed = config.filled(name)?.map(parse).transpose();
+    Ok(parsed.map_err(|error| config.problem(name, error))?.map(Step::Native))
 }
 
 fn has_object_key(config: &Fields<'_>) -> bool {

@@ -33,6 +33,8 @@ pub struct Definition {
     pub role: Role,
     /// A task's `config`, or a shared script's `attributes`.
     pub config: Value,
+    /// The names of the members of `attributes`.
+    pub beside_config: Vec<String>,
     pub file: PathBuf,
     pub project: Option<Arc<Project>>,
     /// What is wrong with the envelope or its file.
@@ -68,10 +70,12 @@ impl Definition {
             version: problems.or_default(version).unwrap_or_default(),
         };
         let faults = problems.0.into_iter().map(|problem| Fault { file: file.clone(), problem });
+        let members = attributes.and_then(Value::as_object).into_iter().flatten();
         Some(Self {
             id,
             role,
             config,
+            beside_config: members.map(|(name, _)| name.clone()).collect(),
             faults: faults.collect(),
             file,
             project: None,
@@ -89,6 +93,7 @@ impl Definition {
             id: TaskId { key: key.to_owned(), domain: String::new(), version: Version::default() },
             role: Role::Task(task_type),
             config,
+            beside_config: Vec::new(),
             file: "the request".into(),
             project: None,
             faults: Vec::new(),
@@ -130,5 +135,12 @@ pub fn typed(fields: &Fields<'_>) -> Result<(TaskType, Value), Problem> {
 fn type_and_config(attributes: Option<&Value>) -> Result<(TaskType, Value), Problem> {
     let missing =
         || Problem::new("attributes", "is required, and holds the task's type and config");
-    typed(&Fields::of(attributes.ok_or_else(missing)?, "attributes")?)
+    let attributes = Fields::of(attributes.ok_or_else(missing)?, "attributes")?;
+    let (task_type, config) = typed(&attributes)?;
+    // Left alone, a cache task with a slip in its type would just not be there.
+    let has_source = Fields::of(&config, CONFIG).is_ok_and(|it| it.get("sourceTask") != Ok(None));
+    if has_source && task_type != TaskType::CACHE_ASIDE {
+        return Err(attributes.problem("type", "must be 18 in a task that has a sourceTask"));
+    }
+    Ok((task_type, config))
 }

@@ -9,13 +9,14 @@ use std::{
 use serde_json::Value;
 use walkdir::WalkDir;
 
+use super::Stamp;
 use crate::{
     document::{self, Fields, Problem},
     json,
     task::{Fault, version::Version},
 };
 
-pub const PROJECT_FILE: &str = "vnext.config.json";
+const PROJECT_FILE: &str = "vnext.config.json";
 
 /// The first vNext runtime that caches mapped values.
 const CACHES_MAPPED_SINCE: &str = "0.0.99";
@@ -31,7 +32,8 @@ impl Project {
     fn read(root: &Path) -> Result<Self, Problem> {
         let text =
             document::read_text(&root.join(PROJECT_FILE)).map_err(|it| Problem::new("", it))?;
-        let config: Value = json::parse(&text).map_err(|it| Problem::new("", it))?;
+        let config: Value = json::parse(&text)
+            .map_err(|error| Problem::new("", format_args!("is not valid JSON: {error}")))?;
         let config = Fields::of(&config, "")?;
         let runtime = config.parsed("runtimeVersion", "a version such as 0.0.99", |text| {
             Version::parse(text.trim_start_matches(['v', '^', '~']))
@@ -49,25 +51,40 @@ impl Project {
     }
 
     pub fn keeps_tasks_at(&self, file: &Path) -> bool {
-        std::path::absolute(file).is_ok_and(|file| file.starts_with(&self.tasks))
+        folders_around(file).contains(&self.tasks)
     }
 }
 
 /// The projects by their folders, each read once.
 #[derive(Default)]
-pub struct Projects(HashMap<PathBuf, Option<Result<Arc<Project>, Fault>>>);
+pub struct Projects {
+    by_folder: HashMap<PathBuf, Option<Result<Arc<Project>, Fault>>>,
+    /// Each project file that was looked for.
+    pub consulted: Vec<Stamp>,
+}
 
 impl Projects {
     /// The nearest project at or above `path`, so that a task means the same however it is reached.
     pub fn around(&mut self, path: &Path) -> Option<Result<Arc<Project>, Fault>> {
-        std::path::absolute(path).ok()?.ancestors().find_map(|folder| {
-            let read = || {
-                let file = Some(folder.join(PROJECT_FILE)).filter(|file| file.is_file())?;
-                Some(Project::read(folder).map(Arc::new).map_err(|problem| Fault { file, problem }))
+        folders_around(path).into_iter().find_map(|folder| {
+            let read = |root: &PathBuf| {
+                let file = root.join(PROJECT_FILE);
+                self.consulted.push(Stamp::of(file.clone()));
+                let project = file.is_file().then(|| Project::read(root))?;
+                Some(project.map(Arc::new).map_err(|problem| Fault { file, problem }))
             };
-            self.0.entry(folder.to_owned()).or_insert_with(read).clone()
+            self.by_folder.entry(folder).or_insert_with_key(read).clone()
         })
     }
+}
+
+/// The folders at or above `path`, nearest first: as it is written, and then where its links lead.
+pub fn folders_around(path: &Path) -> Vec<PathBuf> {
+    let written = std::path::absolute(path).unwrap_or_default();
+    let real = path.canonicalize().unwrap_or_default();
+    // What stands before a `..` is where the path came from, and does not hold the file.
+    let written = written.ancestors().take_while(|folder| !folder.ends_with(".."));
+    written.chain(real.ancestors()).filter(|it| it.is_dir()).map(Path::to_owned).collect()
 }
 
 /// The JSON files under `path`, or `path` itself if it is a file. Links are followed, and hidden

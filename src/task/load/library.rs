@@ -9,6 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
+    Stamp,
     definition::{Definition, Role, mentions_source},
     files::{self, Projects},
 };
@@ -25,6 +26,8 @@ pub struct Library {
     pub faults: Vec<Fault>,
     /// Files that cannot be read, and are harmless unless a reference needs them.
     unreadable: Vec<Fault>,
+    /// The project files that were looked for.
+    pub consulted: Vec<Stamp>,
 }
 
 impl Library {
@@ -52,7 +55,7 @@ impl Library {
                     .push(Fault { file: path.clone(), problem: Problem::new("", message) });
             }
         }
-        library
+        Self { consulted: projects.consulted, ..library }
     }
 
     pub fn unread(cause: impl Display) -> Self {
@@ -104,7 +107,8 @@ impl Library {
         let namesakes = self.by_key.entry(definition.id.key.clone()).or_default();
         let is_mapping = |definition: &Definition| definition.role == Role::Mapping;
         let twin = namesakes.iter_mut().find(|other| {
-            other.id == definition.id && is_mapping(other) == is_mapping(&definition)
+            let is_named = !other.id.key.is_empty();
+            is_named && other.id == definition.id && is_mapping(other) == is_mapping(&definition)
         });
         match twin {
             None => namesakes.push(definition),

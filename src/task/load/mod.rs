@@ -5,23 +5,25 @@
 
 mod compile;
 mod definition;
-pub(super) mod files;
+mod files;
 mod library;
 mod scripts;
 mod source;
+mod stamp;
 
 use std::{path::PathBuf, sync::Arc};
 
 use serde_json::Value;
 
-use self::{compile::Compiler, definition::Definition, library::Library};
+pub(super) use self::stamp::Stamp;
+use self::{compile::Compiler, definition::Definition, files::Projects, library::Library};
 use super::{Catalog, Task, TaskType};
 use crate::{mapping::ScriptHost, source::Target, telemetry::Metrics};
 
 const DEFAULT_STORE: &str = "vnext-state";
 
 pub struct Loader {
-    pub(super) paths: Vec<PathBuf>,
+    paths: Vec<PathBuf>,
     scripts: ScriptHost,
     metrics: Arc<Metrics>,
     default_store: String,
@@ -34,18 +36,29 @@ impl Loader {
         Self { paths, scripts, metrics, default_store }
     }
 
-    /// Also returns the script files that it looked for, which need not be under its paths.
-    pub async fn load(&self) -> (Catalog, Vec<PathBuf>) {
+    /// Also returns the scripts and project files that it looked for, which may be anywhere.
+    pub async fn load(&self) -> (Catalog, Vec<Stamp>) {
         let paths = self.paths.clone();
         let reading = tokio::task::spawn_blocking(move || Library::read(&paths));
         let library = reading.await.unwrap_or_else(Library::unread);
-        let (mut tasks, mut script_files) = (Vec::new(), Vec::new());
+        let (mut tasks, mut consulted) = (Vec::new(), library.consulted.clone());
         for definition in library.served() {
-            let (task, looked_for) = Compiler::new(self, &library, definition).compile().await;
+            let (task, scripts) = Compiler::new(self, &library, definition).compile().await;
             tasks.push(task);
-            script_files.extend(looked_for);
+            consulted.extend(scripts);
         }
-        (Catalog::new(tasks, library.faults), script_files)
+        (Catalog::new(tasks, library.faults), consulted)
+    }
+
+    /// The files under its paths that a load would read now.
+    pub(super) async fn listing(&self) -> Vec<Stamp> {
+        let paths = self.paths.clone();
+        let list = move || {
+            let mut projects = Projects::default();
+            let files = paths.iter().flat_map(|path| files::json_files(path, &mut projects));
+            files.map(|file| Stamp::of(file.unwrap_or_else(|fault| fault.file))).collect()
+        };
+        tokio::task::spawn_blocking(list).await.unwrap_or_default()
     }
 
     /// A task whose `config` came with a request. It cannot read the environment, and is counted

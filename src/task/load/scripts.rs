@@ -1,10 +1,10 @@
 //! Script objects: `{location, code, encoding, type, scripts}`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT};
 
-use super::{compile::Compiler, definition::Definition};
+use super::{Stamp, compile::Compiler, definition::Definition, files};
 use crate::{
     document::{self, Fields, Problem},
     mapping::{KeyExpression, MappingError, Role, Script, SourceFile},
@@ -63,7 +63,10 @@ impl Compiler<'_> {
         config: &Fields<'c>,
         name: &str,
     ) -> Result<Option<(Fields<'c>, Code)>, Problem> {
-        let Some(script) = config.object(name)? else { return Ok(None) };
+        let Some(script) = config.filled(name)? else { return Ok(None) };
+        let script = Fields::of(script, config.place_of(name)).map_err(|_| {
+            config.problem(name, r#"must be a script object: {"encoding": "NAT", "code": "..."}"#)
+        })?;
         let code = self.code(&script, self.definition)?;
         // A misspelt `code` would otherwise read as no script at all.
         if let (None, Some(problem)) = (&code, script.unknown(&SCRIPT_FIELDS).into_iter().next()) {
@@ -132,12 +135,13 @@ impl Compiler<'_> {
     /// Real projects write a location relative to the file, or to any folder above it.
     fn read_beside(&mut self, owner: &Definition, location: &str) -> Result<String, String> {
         let location = PathBuf::from(location.replace('\\', "/"));
-        let file = std::path::absolute(&owner.file).map_err(|error| error.to_string())?;
-        let folder = file.parent().unwrap_or(Path::new("/"));
-        let top = owner.project.as_ref().map_or(folder, |project| &project.root);
-        let folders = folder.ancestors().take_while(|folder| folder.starts_with(top));
-        for candidate in folders.map(|folder| folder.join(&location)) {
-            self.script_files.push(candidate.clone());
+        let is_in_project = |folder: &PathBuf| {
+            owner.project.as_ref().is_some_and(|it| folder.starts_with(&it.root))
+        };
+        let above = files::folders_around(&owner.file).into_iter().filter(is_in_project);
+        let beside = owner.file.with_file_name("");
+        for candidate in [beside].into_iter().chain(above).map(|folder| folder.join(&location)) {
+            self.script_files.push(Stamp::of(candidate.clone()));
             if candidate.is_file() {
                 return document::read_text(&candidate)
                     .map_err(|why| format!("{} {why}", location.display()));
