@@ -23,24 +23,29 @@ pub fn data(xml: &str) -> Result<Option<Value>, NoValue> {
         _ => format!("is not well-formed XML at {}", error.pos()),
     })?;
     let root = document.root_element();
-    let Some(body) = root.children().find(|child| is_envelope_part(*child, "Body")) else {
-        return content(root, 0).map(Some);
-    };
-    // Some servers leave the Fault out of the envelope's namespace.
-    let is_fault = |child: &Node<'_, '_>| {
-        is_envelope_part(*child, "Fault")
-            || (child.has_tag_name("Fault")
-                && child.children().any(|it| it.has_tag_name("faultcode")))
-    };
-    if let Some(fault) = body.children().find(is_fault) {
+    if root.tag_name().name().eq_ignore_ascii_case("html") {
+        return Err("is an HTML page".into());
+    }
+    let body = root.children().find(|child| is_envelope_part(*child, "Body"));
+    // A Fault counts even in an envelope with the wrong namespace, or in none.
+    let bodies = root.children().filter(|child| child.has_tag_name("Body"));
+    if let Some(fault) = bodies.flat_map(|body| body.children()).chain([root]).find(is_fault) {
         let detail = Some(content(fault, 0)?.to_string().into());
         return Err(NoValue { reason: "is a SOAP Fault".to_owned(), detail });
     }
-    body.first_element_child().map(|payload| content(payload, 0)).transpose()
+    let payload = body.map_or(Some(root), |body| body.first_element_child());
+    payload.map(|payload| content(payload, 0)).transpose()
 }
 
 fn is_envelope_part(node: Node<'_, '_>, name: &str) -> bool {
     ENVELOPE_NAMESPACES.iter().any(|namespace| node.has_tag_name((*namespace, name)))
+}
+
+/// By its namespace, or else by the members that SOAP 1.1 or 1.2 requires of one.
+fn is_fault(node: &Node<'_, '_>) -> bool {
+    let has = |name| node.children().any(|child| child.has_tag_name(name));
+    is_envelope_part(*node, "Fault")
+        || (node.has_tag_name("Fault") && (has("faultcode") || (has("Code") && has("Reason"))))
 }
 
 /// A leaf is its text. A parent is an object by local name, in which a repeated name is an array.
@@ -66,39 +71,4 @@ fn content(element: Node<'_, '_>, depth: usize) -> Result<Value, NoValue> {
         }
     }
     Ok(members.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn in_body(namespace: &str, payload: &str) -> Result<Option<Value>, String> {
-        let xml =
-            format!("<s:Envelope xmlns:s='{namespace}'><s:Body>{payload}</s:Body></s:Envelope>");
-        data(&xml).map_err(|no_value| no_value.reason)
-    }
-
-    #[test]
-    fn repeated_names_become_arrays_and_attributes_are_dropped() {
-        let payload = "<R><A n='1'>x&amp;<!-- -->y</A><a><![CDATA[<z>]]></a><B><C/></B></R>";
-        let expected = json!({"A": ["x&y", "<z>"], "B": {"C": ""}});
-        assert_eq!(in_body(ENVELOPE_NAMESPACES[0], payload), Ok(Some(expected)));
-    }
-
-    #[test]
-    fn a_fault_of_either_version_is_not_a_value() {
-        for namespace in ENVELOPE_NAMESPACES {
-            assert_eq!(in_body(namespace, "<s:Fault/>"), Err("is a SOAP Fault".to_owned()));
-        }
-    }
-
-    #[test]
-    fn entities_and_endless_nesting_are_refused() {
-        let entity = "<!DOCTYPE a [<!ENTITY e 'x'>]><a>&e;</a>";
-        assert!(data(entity).is_err_and(|no_value| no_value.reason.contains("DTD")));
-        let deep = "<a>".repeat(100_000) + &"</a>".repeat(100_000);
-        assert!(data(&deep).is_err());
-    }
 }

@@ -1,5 +1,6 @@
 //! An envelope's `binding`, rewritten as the `config` that a task file would have.
 
+use http::HeaderMap;
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -8,6 +9,9 @@ use crate::{
     source::Target,
     task::TaskType,
 };
+
+/// Who the engine acts for. Its own Execution service tells each source, and some need to know.
+pub(super) const IDENTITY: [&str; 2] = ["sub", "act_sub"];
 
 /// How a member of a binding is carried over.
 #[derive(Clone, Copy)]
@@ -86,6 +90,7 @@ const SOURCES: [(&str, Members, Members); 6] = [
 pub(super) fn config(
     task_type: TaskType,
     envelope: &Fields<'_>,
+    caller: &HeaderMap,
 ) -> Result<(Value, Option<Target>), Problem> {
     let binding = required(envelope, "binding")?;
     if task_type == TaskType::STATE_STORE {
@@ -99,12 +104,28 @@ pub(super) fn config(
     })?;
     let mut source_config = carry_over(&source_binding, own)?;
     source_config.extend(carry_over(&source_binding, common)?);
+    if !common.is_empty() {
+        add_identity(&mut source_config, caller);
+    }
 
     let mut config = task_config(&binding, CACHE_ASIDE)?;
     let inline =
         json!({"key": source.text("TaskKey")?, "type": wire_type, "config": source_config});
     config.insert("sourceTask".to_owned(), inline);
     Ok((config.into(), domain_target(&source_binding)?))
+}
+
+/// A header that the task sets itself wins.
+fn add_identity(source_config: &mut Map<String, Value>, caller: &HeaderMap) {
+    let headers = source_config.entry("headers").or_insert(Map::new().into());
+    let Some(headers) = headers.as_object_mut() else { return };
+    for name in IDENTITY {
+        if let Some(value) = caller.get(name).and_then(|value| value.to_str().ok())
+            && !headers.keys().any(|own| own.eq_ignore_ascii_case(name))
+        {
+            headers.insert(name.to_owned(), value.into());
+        }
+    }
 }
 
 fn task_config(binding: &Fields<'_>, members: Members) -> Result<Map<String, Value>, Problem> {

@@ -21,15 +21,8 @@ use crate::{
     task::{Address, Call, Done, ErrorKind, Executor, Loader, TaskError, TaskType},
 };
 
-/// The caller's headers that go on with a forwarded call.
-const FORWARDED: [&str; 6] = [
-    "traceparent",
-    "tracestate",
-    "baggage",
-    "x-correlation-id",
-    "x-request-id",
-    "x-workflow-instance-id",
-];
+/// The caller's headers that go on with a forwarded call, besides the engine's many `x-` ones.
+const FORWARDED: [&str; 5] = ["traceparent", "tracestate", "baggage", "sub", "act_sub"];
 
 pub struct Execution {
     pub loader: Arc<Loader>,
@@ -50,7 +43,7 @@ impl Execution {
         let task_type = TaskType::parse(&wire_type).filter(|task_type| task_type.is_served());
         let (address, result) = match (task_type, &self.forward_to) {
             (Some(task_type), _) => {
-                self.run(executor, task_type, &envelope, &trace_context(head, &request)).await
+                self.run(executor, task_type, &envelope, &callers_headers(head, &request)).await
             }
             (None, Some(target)) => {
                 match forward(executor, target, &wire_type, head, &body).await {
@@ -77,7 +70,7 @@ impl Execution {
     ) -> (Option<Address>, Result<Done, TaskError>) {
         let parts = envelope
             .text("taskKey")
-            .and_then(|key| Ok((key, binding::config(task_type, envelope)?)));
+            .and_then(|key| Ok((key, binding::config(task_type, envelope, headers)?)));
         let (key, (config, domain_target)) = match parts {
             Ok(parts) => parts,
             Err(problem) => return (None, Err(TaskError::bad_request(problem))),
@@ -98,14 +91,15 @@ fn open(body: &Value) -> Result<(Fields<'_>, Fields<'_>, String), Problem> {
     Ok((request, envelope, wire_type))
 }
 
-/// From the request's headers, or else from its `traceContext`.
-fn trace_context(head: &Parts, request: &Fields<'_>) -> HeaderMap {
+/// What the source is told of the caller: from the request's headers, or else its `traceContext`.
+fn callers_headers(head: &Parts, request: &Fields<'_>) -> HeaderMap {
     let in_body = request.object("traceContext").ok().flatten();
     let value = |name: &'static str| {
-        let from_body = || HeaderValue::try_from(in_body.as_ref()?.text(name).ok()??).ok();
+        let member = name.replace('_', "");
+        let from_body = || HeaderValue::try_from(in_body.as_ref()?.text(&member).ok()??).ok();
         Some((HeaderName::from_static(name), head.headers.get(name).cloned().or_else(from_body)?))
     };
-    ["traceparent", "tracestate"].into_iter().filter_map(value).collect()
+    ["traceparent", "tracestate"].into_iter().chain(binding::IDENTITY).filter_map(value).collect()
 }
 
 async fn forward(
@@ -117,7 +111,8 @@ async fn forward(
 ) -> Result<Response, TaskError> {
     let mut request =
         Request::relay(target, head.uri.path(), body).map_err(TaskError::bad_request)?;
-    let passed_on = head.headers.iter().filter(|(name, _)| FORWARDED.contains(&name.as_str()));
+    let is_passed_on = |name: &str| name.starts_with("x-") || FORWARDED.contains(&name);
+    let passed_on = head.headers.iter().filter(|(name, _)| is_passed_on(name.as_str()));
     request.set_headers(passed_on.map(|(name, value)| (name.clone(), value.clone())).collect());
     let lane = format!("forwarded {wire_type}");
     let reply = executor.client.send(&lane, request).await.map_err(Failure::Load)?;
