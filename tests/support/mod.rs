@@ -9,4 +9,5 @@ pub mod redis;
 pub mod sidecar;
 pub mod source;
 pub mod state;
+pub mod vnext;
 pub mod wait;

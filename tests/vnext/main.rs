@@ -1,0 +1,42 @@
+//! vNext's tasks, scripts and Execution protocol, through the real binary.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod execution;
+mod expressions;
+mod forwarding;
+mod instance_data;
+mod scripts;
+mod soap;
+mod specification;
+mod state_store;
+mod through_dapr;
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    pod::{Pod, Setup},
+    vnext::definition,
+};
+
+/// Adds the State Store tasks `get`, `set` and `delete`, which take their key from the request.
+fn with_state_tasks(setup: Setup) -> Setup {
+    let task = |command| definition(command, 17, json!({"command": command}));
+    ["get", "set", "delete"].map(task).into_iter().fold(setup, Setup::task)
+}
+
+/// What the store holds under `key`, with no mapping and no load.
+async fn stored(pod: &Pod, key: &str) -> Value {
+    pod.post("get", json!({"key": key})).await.data().clone()
+}
+
+/// The names of the pod's child processes.
+fn children(pod: &Pod) -> Vec<String> {
+    let child_name = |entry: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        (rest.split(' ').nth(1)? == pod.pid().to_string()).then(|| name.to_owned())
+    };
+    std::fs::read_dir("/proc").unwrap().flatten().filter_map(child_name).collect()
+}

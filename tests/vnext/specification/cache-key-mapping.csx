@@ -1,0 +1,6 @@
+public async Task<ScriptResponse> InputHandler(WorkflowTask task, ScriptContext context)
+{
+    var customerId = context.Headers["customerId"];
+    ((CacheAsideTask)task).SetCacheKey($"customer:{customerId}:profile");
+    return new ScriptResponse();
+}
