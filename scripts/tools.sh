@@ -33,4 +33,8 @@ if ! cmp --silent tests/requirements.txt "$tools/venv/requirements.txt"; then
   "$tools/venv/bin/pip" install --quiet --disable-pip-version-check --requirement tests/requirements.txt
   cp tests/requirements.txt "$tools/venv/"
 fi
+if ! cmp --silent examples/javascript/{,node_modules/}package-lock.json; then
+  npm ci --prefix examples/javascript --silent --no-audit --no-fund
+  cp examples/javascript/{,node_modules/}package-lock.json
+fi
 export PATH="$tools/venv/bin:$PATH" DOTNET_CLI_TELEMETRY_OPTOUT=1

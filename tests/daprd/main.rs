@@ -3,4 +3,24 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
-mod read_through;
+mod backing;
+mod lifecycle;
+mod python;
+mod sharing;
+
+use serde_json::{Value, json};
+
+use crate::support::{pod::http_task, source::Source};
+
+const IN_MEMORY: &[(&str, &str)] = &[("inMemory", "true")];
+
+const KEY: &str = "custom:c:42";
+
+/// Claims `KEY`.
+fn customer(source: &Source) -> Value {
+    http_task(
+        "customer",
+        &source.url("/c/{id}"),
+        json!({"keyPattern": "c:{id}", "ttlInSeconds": 600}),
+    )
+}

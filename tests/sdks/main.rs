@@ -5,8 +5,9 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod examples;
 mod invalidation;
 mod manual;
-mod program;
+
 mod read_through;
 mod system;

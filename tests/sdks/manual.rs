@@ -3,7 +3,8 @@
 use std::{fs, path::Path, process::Command};
 
 use crate::{
-    program::{build_go, command, node},
+    examples::{build_go, node},
+    support::program::command,
     system::System,
 };
 

@@ -1,7 +1,8 @@
 use std::process::Command;
 
 use crate::{
-    program::{build_go, command, example, node, python},
+    examples::{build_go, example, node, python},
+    support::program::command,
     system::System,
 };
 

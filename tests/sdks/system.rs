@@ -6,7 +6,8 @@ use http::Method;
 use serde_json::json;
 
 use crate::{
-    program::{Program, example, python},
+    examples::{example, python},
+    support::program::Program,
     support::{
         daprd::{Daprd, Plan},
         pod::{Pod, Setup, send},

@@ -8,3 +8,4 @@ mod contract;
 mod fixture;
 mod memory;
 mod redis;
+mod sidecar;

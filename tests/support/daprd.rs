@@ -30,6 +30,19 @@ use super::{
 
 const LOOPBACK: &str = "127.0.0.1";
 
+/// `None` if one of Dapr's programs is missing, and then the test is reported as skipped.
+pub fn on_path_or_skip(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let program = env::split_paths(&path).map(|it| it.join(name)).find(|it| it.is_file());
+    if program.is_none() {
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        // The test runner captures `eprintln!`, but not this.
+        let notice = format!("SKIPPED {test}: {name} is not on PATH\n");
+        io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    program
+}
+
 /// How to start a daprd. Its ports are chosen first, because our process must start before it.
 pub struct Plan {
     program: PathBuf,
@@ -47,14 +60,7 @@ pub struct Plan {
 impl Plan {
     /// `None` if there is no daprd, and then the test is reported as skipped.
     pub fn new(app_id: &str) -> Option<Self> {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let program = env::split_paths(&path).map(|it| it.join("daprd")).find(|it| it.is_file());
-        if program.is_none() {
-            let test = std::thread::current().name().unwrap_or_default().to_owned();
-            // The test runner captures `eprintln!`, but not this.
-            writeln!(io::stderr(), "SKIPPED {test}: daprd is not on PATH").unwrap();
-        }
-        Some(Self::on(program?, Arc::new(TempDir::new().unwrap()), app_id))
+        Some(Self::on(on_path_or_skip("daprd")?, Arc::new(TempDir::new().unwrap()), app_id))
     }
 
     /// Another app's sidecar, which can invoke this one and be invoked by it.

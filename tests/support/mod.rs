@@ -4,6 +4,7 @@
 
 pub mod daprd;
 pub mod pod;
+pub mod program;
 pub mod proxy;
 pub mod redis;
 pub mod sidecar;

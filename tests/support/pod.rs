@@ -86,7 +86,8 @@ impl Setup {
         let setup = Self::empty();
         let sockets = setup.path("sockets").display().to_string();
         setup
-            .args(["--socket-folder", &sockets, "--shutdown-grace", "60s"])
+            .args(["--socket-folder", &sockets])
+            .env("CACHE_ASIDE_SHUTDOWN_GRACE", "10min")
             .env("DAPR_HTTP_PORT", http_port)
             .env("DAPR_GRPC_PORT", grpc_port)
     }

@@ -1,0 +1,94 @@
+//! `backingStore` over two of Dapr's own stores.
+
+use std::{os::unix::process::CommandExt, process::Command};
+
+use http::Method;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{
+    KEY, customer,
+    support::{
+        daprd::{Daprd, Plan},
+        pod::{Pod, STORE, send},
+        program::{Program, command},
+        redis::free_port,
+        source::Source,
+        wait::until,
+    },
+};
+
+const EXACT: &str = r#"{"id":9223372036854775807}"#;
+
+async fn check(plan: Plan, store_type: &str, connection: &str) -> (Pod, Daprd) {
+    let source = Source::start();
+    source.respond_json(200, EXACT);
+    let pod = plan.pod().task(customer(&source)).start().await;
+    let plan = plan.component("sql", store_type, &[("connectionString", connection)]);
+    let plan = plan.store(STORE, &[("backingStore", "sql"), ("cacheTimeout", "4s")]);
+    let daprd = plan.beside(&pod).start().await;
+
+    assert_eq!(daprd.get(STORE, KEY).await.text, EXACT);
+    for store in [STORE, "sql"] {
+        let stored = daprd.get(store, KEY).await;
+        assert_eq!(stored.text.replace(' ', ""), EXACT);
+        assert!(stored.headers.contains_key("metadata.ttlexpiretime"));
+    }
+    assert_eq!((pod.get("customer?id=42").await.outcome(), source.calls()), ("hit", 1));
+
+    let post = |path: &str, body: serde_json::Value| {
+        send(
+            daprd
+                .request(Method::POST, &format!("/v1.0/state/{STORE}{path}"))
+                .body(body.to_string()),
+        )
+    };
+    let upsert = |key| json!({"operation": "upsert", "request": {"key": key, "value": {"n": key}}});
+    assert_eq!(
+        post("/transaction", json!({"operations": [upsert("a"), upsert("b")]})).await.status,
+        204
+    );
+    let etag = daprd.get(STORE, "a").await.headers["etag"].to_str().unwrap().to_owned();
+    for status in [204, 409] {
+        assert_eq!(post("", json!([{"key": "a", "value": 1, "etag": etag}])).await.status, status);
+    }
+    assert_eq!(post("/bulk", json!({"keys": ["b"]})).await.json[0]["key"], "b");
+    daprd.delete(STORE, KEY).await;
+    assert_eq!(daprd.get("sql", KEY).await.status, 204);
+    (pod, daprd)
+}
+
+#[tokio::test]
+async fn over_sqlite() {
+    let Some(plan) = Plan::new("orders") else { return };
+    check(plan, "state.sqlite", "state.db").await;
+}
+
+#[tokio::test]
+async fn over_postgresql_with_its_queries() {
+    let Some(plan) = Plan::new("orders") else { return };
+    let (folder, port) = (TempDir::new().unwrap(), free_port());
+    let mut create = postgres("initdb", &folder);
+    assert!(create.args(["--no-sync", "--username", "dapr"]).output().unwrap().status.success());
+    let mut serve = postgres("postgres", &folder);
+    serve.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
+    let server = Program::start(serve, 0, 0);
+    until("PostgreSQL is up", async || server.log().contains("ready to accept")).await;
+
+    let connection = format!("host=127.0.0.1 port={port} user=dapr dbname=postgres");
+    let (_pod, daprd) = check(plan, "state.postgresql", &connection).await;
+    let query = daprd.request(Method::POST, &format!("/v1.0-alpha1/state/{STORE}/query"));
+    let found = send(query.body(json!({"filter": {"EQ": {"n": "b"}}}).to_string())).await;
+    assert_eq!(found.json["results"][0]["key"], "b", "{}", found.text);
+}
+
+/// PostgreSQL refuses to run as root.
+fn postgres(program: &str, folder: &TempDir) -> Command {
+    const NOBODY: u32 = 65534;
+    let mut postgres = command(program);
+    if std::os::unix::fs::chown(folder, Some(NOBODY), None).is_ok() {
+        postgres.uid(NOBODY);
+    }
+    postgres.current_dir(folder).env("LC_ALL", "C").env("PGDATA", folder.path());
+    postgres
+}
