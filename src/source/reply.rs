@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
 use http::{
-    HeaderMap, StatusCode,
+    HeaderMap, HeaderName, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_TYPE, IF_NONE_MATCH},
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -16,6 +16,8 @@ use crate::{
     cache::{LoadFailure, LoadFailureKind},
     json::{self, JsonError},
 };
+
+const BINDING_CONTENT_TYPE: HeaderName = HeaderName::from_static("metadata.content-type");
 
 pub(super) struct Received {
     pub status: StatusCode,
@@ -123,7 +125,10 @@ fn data(request: &Request, received: &Received) -> Result<Option<Bytes>, NoValue
     if header(CONTENT_ENCODING).is_some_and(|it| !it.eq_ignore_ascii_case("identity")) {
         return Err("has a Content-Encoding that cannot be undone".into());
     }
-    let content_type = header(CONTENT_TYPE).unwrap_or_default();
+    // daprd calls every binding's reply JSON. What its target called it is in the metadata.
+    let is_binding = request.kind == Kind::DaprBinding;
+    let content_type = header(if is_binding { BINDING_CONTENT_TYPE } else { CONTENT_TYPE });
+    let content_type = content_type.unwrap_or_default();
     let text = decode(&received.body, content_type)?;
     let trimmed = text.trim_matches([' ', '\t', '\r', '\n']);
     if trimmed.is_empty() {

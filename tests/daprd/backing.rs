@@ -77,9 +77,13 @@ async fn over_postgresql_with_its_queries() {
 
     let connection = format!("host=127.0.0.1 port={port} user=dapr dbname=postgres");
     let (_pod, daprd) = check(plan, "state.postgresql", &connection).await;
+    // Without a content type PostgreSQL gets bytes, into which it cannot look.
+    let item =
+        json!([{"key": "c", "value": {"n": 7}, "metadata": {"contentType": "application/json"}}]);
+    send(daprd.request(Method::POST, &format!("/v1.0/state/{STORE}")).body(item.to_string())).await;
     let query = daprd.request(Method::POST, &format!("/v1.0-alpha1/state/{STORE}/query"));
-    let found = send(query.body(json!({"filter": {"EQ": {"n": "b"}}}).to_string())).await;
-    assert_eq!(found.json["results"][0]["key"], "b", "{}", found.text);
+    let found = send(query.body(json!({"filter": {"EQ": {"n": 7}}}).to_string())).await;
+    assert_eq!(found.json["results"][0]["key"], "c", "{}", found.text);
 }
 
 /// PostgreSQL refuses to run as root.

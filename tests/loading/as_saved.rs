@@ -63,23 +63,54 @@ fn replacing(text: &str, pairs: &[(&str, &str)]) -> Vec<u8> {
 
 /// By name. Each does something to both files.
 #[rustfmt::skip]
-const FORMS: [(&str, fn(&str) -> Vec<u8>); 7] = [
+type Save = fn(&str) -> Vec<u8>;
+
+const FORMS: [(&str, Save); 7] = [
     ("clean", |text| text.into()),
     ("byte-order mark", |text| format!("\u{feff}{text}").into()),
     ("CRLF", |text| text.replace('\n', "\r\n").into()),
-    ("PowerShell", |text| utf16(&format!("\u{feff}{}", text.replace('\n', "\r\n")), u16::to_le_bytes)),
+    ("PowerShell", |text| {
+        utf16(&format!("\u{feff}{}", text.replace('\n', "\r\n")), u16::to_le_bytes)
+    }),
     ("big-endian", |text| utf16(&format!("\u{feff}{text}"), u16::to_be_bytes)),
-    ("letter case", |text| replacing(text, &[
-        ("\"key", "\"Key"), ("attributes", "Attributes"), ("config", "CONFIG"), ("type", "Type"),
-        ("ttlInSeconds", "TTLinSeconds"), ("Strong", "strong"), ("POST", "post"), ("url", "URL"),
-        ("sourceTask", "SourceTask"), ("sys-tasks", "SYS-TASKS"), ("body", "Body"),
-        ("kind: Component", "Kind: component"), ("inMemory", "INMEMORY"), ("\"true\"", "True"),
-        ("name:", "Name:"), ("memoryLimit", "memorylimit"),
-    ])),
-    ("quotes", |text| replacing(text, &[
-        ("\"18\"", "18"), ("\"6\"", "6"), ("3000", "\" 3000\""), (": 30,", ": 30.0,"),
-        ("false", "\"false\""), ("\"404\"", "404"), ("\"true\"", "true"), ("\"1048576\"", "1048576"),
-    ])),
+    ("letter case", |text| {
+        replacing(
+            text,
+            &[
+                ("\"key", "\"Key"),
+                ("attributes", "Attributes"),
+                ("config", "CONFIG"),
+                ("type", "Type"),
+                ("ttlInSeconds", "TTLinSeconds"),
+                ("Strong", "strong"),
+                ("POST", "post"),
+                ("url", "URL"),
+                ("sourceTask", "SourceTask"),
+                ("sys-tasks", "SYS-TASKS"),
+                ("body", "Body"),
+                ("kind: Component", "Kind: component"),
+                ("inMemory", "INMEMORY"),
+                ("\"true\"", "True"),
+                ("name:", "Name:"),
+                ("memoryLimit", "memorylimit"),
+            ],
+        )
+    }),
+    ("quotes", |text| {
+        replacing(
+            text,
+            &[
+                ("\"18\"", "18"),
+                ("\"6\"", "6"),
+                ("3000", "\" 3000\""),
+                (": 30,", ": 30.0,"),
+                ("false", "\"false\""),
+                ("\"404\"", "404"),
+                ("\"true\"", "true"),
+                ("\"1048576\"", "1048576"),
+            ],
+        )
+    }),
 ];
 
 #[tokio::test]

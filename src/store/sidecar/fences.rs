@@ -5,7 +5,8 @@
 //! - A fill holds its key exclusively from the check until the sidecar has answered. A delete that
 //!   arrives meanwhile waits, and so lands after the fill.
 //! - A write holds its keys shared, and voids their claims when it ends. A load that claimed while
-//!   the write was on its way is voided too, before it can fill.
+//!   the write was on its way is voided too, before it can fill. So does a write that is refused:
+//!   daprd may have retried it after it landed, and some stores apply part of a failed transaction.
 
 use std::{
     collections::{BTreeSet, HashMap},

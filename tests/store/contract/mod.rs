@@ -1,8 +1,8 @@
 //! What the cache relies on in any [`Store`](dapr_cache_aside::store::Store).
 //!
 //! `contract!(open)` makes a test of each case that every store must pass, and
-//! `annotation_contract!(open)` of those for a store that keeps annotations. `open` is an expression
-//! that gives a [`Fixture`](crate::fixture::Fixture), and may await.
+//! `annotation_contract!(open)` of those for a store that keeps annotations and claims itself. `open`
+//! is an expression that gives a [`Fixture`](crate::fixture::Fixture), and may await.
 
 pub mod annotations;
 pub mod claims;
@@ -41,13 +41,11 @@ macro_rules! contract {
             of_many_claims_at_once_one_loads
             waiters_are_woken_by_a_fill_a_release_or_a_write
             a_write_during_a_load_fences_its_fill
-            a_refused_write_fences_nothing
             a_claim_after_a_write_does_not_join_the_older_load
             a_caller_that_waited_in_vain_defers_only_to_its_group
             the_last_begun_of_overlapping_refreshes_wins
             a_stream_of_overlapping_refreshes_keeps_storing
             a_failed_refresh_leaves_the_value_and_earlier_loads
-            a_refresh_replaces_only_the_version_it_saw
             a_cancelled_claim_holds_nobody_up
         }
         cases! { $open, model: agrees_with_a_model }
@@ -64,6 +62,10 @@ macro_rules! annotation_contract {
             a_load_outlives_the_value_it_replaces
             a_pattern_deletes_its_keys_and_no_others
             a_pattern_fences_its_loads
+        }
+        cases! { $open, claims:
+            a_refused_write_fences_nothing
+            a_refresh_replaces_only_the_version_it_saw
         }
         cases! { $open, tags:
             invalidating_a_tag_voids_its_entries_under_every_prefix

@@ -107,6 +107,10 @@ impl Run<'_> {
             after[*key] = Key { value, loads: Vec::new() };
             holds
         });
+        if !self.f.store.keeps_annotations() {
+            // Behind the sidecar, even a refused write may have landed.
+            writes.iter().for_each(|(key, _)| self.model[*key].loads.clear());
+        }
         let outcome = match writes.len() {
             1 => self.f.store.write(writes.remove(0).1).await,
             _ => self.f.transact(writes.into_iter().map(|(_, write)| write).collect()).await,

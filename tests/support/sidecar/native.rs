@@ -77,12 +77,11 @@ impl Native {
 
 fn is_allowed(operation: &Operation, current: Option<&Record>) -> bool {
     let item = operation.item();
-    let is_first_write = item
-        .options
-        .is_some_and(|options| options.concurrency() == StateConcurrency::ConcurrencyFirstWrite);
-    match &item.etag {
-        Some(etag) => current.is_some_and(|record| record.etag == etag.value),
-        None => !is_first_write || current.is_none() || matches!(operation, Operation::Delete(_)),
+    match (operation, item.options.unwrap_or_default().concurrency(), &item.etag) {
+        (Operation::Set(_), StateConcurrency::ConcurrencyLastWrite, _) => true,
+        (_, _, Some(etag)) => current.is_some_and(|record| record.etag == etag.value),
+        (Operation::Set(_), StateConcurrency::ConcurrencyFirstWrite, None) => current.is_none(),
+        (_, _, None) => true,
     }
 }
 
