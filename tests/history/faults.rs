@@ -1,0 +1,103 @@
+//! What goes wrong, and how each is put right.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::{task::block_in_place, time::sleep};
+
+use crate::{
+    record::{Span, now},
+    support::{proxy::Proxy, redis::Redis},
+    system::System,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Kill,
+    Pause,
+    Delay,
+    Reset,
+    Silence,
+    Restart,
+    Flush,
+    Refuse,
+    Evict,
+    Failover,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Injected {
+    pub fault: Fault,
+    pub span: Span,
+}
+
+impl Fault {
+    pub const ALL: [Self; 10] = {
+        use Fault::*;
+        [Kill, Pause, Delay, Reset, Silence, Restart, Flush, Refuse, Evict, Failover]
+    };
+
+    pub fn loses_plain_state(self) -> bool {
+        matches!(self, Self::Restart | Self::Flush | Self::Failover)
+    }
+
+    /// Returns when the fault has been taken away, which is before the pods have recovered.
+    pub async fn inject(self, system: &mut System, rng: &mut Rng) -> Injected {
+        let (start, chosen) = (now(), rng.usize(..system.members.len()));
+        let member = &mut system.members[chosen];
+        let brief = Duration::from_millis(rng.u64(50..400));
+        // Some end within a local copy's lease, and some outlast a claim.
+        let long = Duration::from_millis(rng.u64(200..2800));
+        match self {
+            Self::Kill => {
+                member.pod.restart().await;
+                member.pod.address().clone_into(&mut member.door.lock());
+            }
+            Self::Pause => {
+                member.pod.signal("STOP");
+                sleep(long).await;
+                member.pod.signal("CONT");
+            }
+            Self::Delay => {
+                member.link.delay(brief / 2);
+                sleep(long).await;
+            }
+            Self::Reset => member.link.reset(),
+            Self::Silence => {
+                member.link.silence();
+                sleep(long).await;
+            }
+            Self::Restart => replace(system, block_in_place(Redis::start)),
+            Self::Flush => system.redis.run(&["FLUSHALL"]),
+            Self::Refuse => fill_up(&system.redis, "noeviction", brief).await,
+            Self::Evict => fill_up(&system.redis, "volatile-lru", brief).await,
+            Self::Failover => fail_over(system, brief).await,
+        }
+        system.links().for_each(Proxy::restore);
+        Injected { fault: self, span: Span { start, end: now() } }
+    }
+}
+
+/// Kills the primary, and gives its address to another.
+fn replace(system: &mut System, successor: Redis) {
+    system.redis = successor;
+    system.links().for_each(|link| link.retarget(system.redis.port()));
+}
+
+async fn fill_up(redis: &Redis, policy: &str, time: Duration) {
+    let just_under = (redis.info("used_memory").parse::<u64>().unwrap() * 98 / 100).to_string();
+    redis.run(&["CONFIG", "SET", "maxmemory-policy", policy, "maxmemory", &just_under]);
+    sleep(time).await;
+    redis.run(&["CONFIG", "SET", "maxmemory", "0"]);
+}
+
+/// Promotes a replica that has missed the writes of the last `lag`.
+async fn fail_over(system: &mut System, lag: Duration) {
+    let replication = Proxy::to(system.redis.port());
+    let replica = block_in_place(|| Redis::replica_of(replication.port()));
+    replication.hold_replies();
+    sleep(lag).await;
+    system.redis.kill();
+    replica.run(&["REPLICAOF", "NO", "ONE"]);
+    replace(system, replica);
+}

@@ -1,0 +1,47 @@
+//! Several real pods on one Redis. `tests/store/redis` has the same promises one layer down.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod loads;
+mod outages;
+mod resilience;
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use crate::support::{
+    pod::{Pod, STORE, Setup, http_task},
+    redis::{ComponentMetadata, metadata},
+    source::Source,
+    wait::until,
+};
+
+const CUSTOMER: &str = "customer?id=42";
+
+/// A pod with the task `customer`, which has `more` in its config.
+fn setup(settings: &ComponentMetadata, source: &Source, mut more: Value) -> Setup {
+    more["keyPattern"] = json!("c:{id}");
+    Setup::standalone().store(STORE, settings).task(http_task(
+        "customer",
+        &source.url("/{id}"),
+        more,
+    ))
+}
+
+/// Their `cacheTimeout` is so long that a busy machine does not look like a sick Redis.
+async fn pods<const N: usize>(
+    settings: ComponentMetadata,
+    source: &Source,
+    more: Value,
+) -> [Pod; N] {
+    let settings = [settings, metadata(&[("cacheTimeout", "4s")])].concat();
+    let started = join_all((0..N).map(|_| setup(&settings, source, more.clone()).start())).await;
+    join_all(started.iter().map(until_connected)).await;
+    started.try_into().ok().unwrap()
+}
+
+async fn until_connected(pod: &Pod) {
+    let look = async || pod.get("customer?id=none&cacheOnly=true").await.status == 200;
+    until("the pod uses Redis", look).await;
+}
