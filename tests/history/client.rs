@@ -30,6 +30,7 @@ use crate::{
 };
 
 const HOT_KEYS: u32 = 8;
+const WARM_KEYS: u32 = 200;
 const PLAIN_KEYS: u8 = 16;
 
 /// Keeps an outage from filling the history with failures.
@@ -96,7 +97,7 @@ impl Client {
 
     /// Hot keys make races likely. Cold ones are written so seldom that an old copy would last.
     async fn call(&mut self) -> bool {
-        let keys = if self.rng.bool() { HOT_KEYS } else { self.cold_keys };
+        let keys = [HOT_KEYS, HOT_KEYS, WARM_KEYS, self.cold_keys][self.rng.usize(..4)];
         let (key, at_task_door) = (Key(self.rng.u32(..keys)), self.rng.bool());
         match self.rng.u8(..100) {
             ..70 => self.read(key, Read::Eventual, at_task_door).await,

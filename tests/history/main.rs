@@ -29,7 +29,7 @@ fn short_run() -> Plan {
         least_faults: 2 * Fault::ALL.len(),
         least_calls: 20_000,
         least_time: Duration::ZERO,
-        cold_keys: 400,
+        cold_keys: 2000,
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::{
     faults::{Fault, Injected},
-    record::{Call, Event, Outcome, Read, SECOND, Seen, Span, TTL, Time},
+    record::{Call, Event, Outcome, Read, SECOND, STALE, Seen, Span, TTL, Time},
 };
 
 /// How long an `Eventual` read may trail another pod's write.
@@ -74,7 +74,8 @@ impl<'a> History<'a> {
             return Err("3: the call did not run the source".into());
         }
         let stored_by = self.stored_by.get(&value.born).copied();
-        let has_expired = |stored: Time| stored + TTL + CLOCK_SLACK < read.span.start;
+        let life = if outcome == Outcome::Stale { TTL + STALE } else { TTL };
+        let has_expired = |stored: Time| stored + life + CLOCK_SLACK < read.span.start;
         if value.loaded.is_some() && stored_by.is_some_and(has_expired) {
             return Err("4: a value outlived its TTL".into());
         }
@@ -97,7 +98,9 @@ impl<'a> History<'a> {
             let value = call.seen().filter(|seen| seen.outcome == Outcome::Miss)?.value;
             Some((Span { start: value.born, end: value.loaded? }, call))
         };
-        let mut loads: Vec<_> = self.calls.iter().filter_map(load).collect();
+        // The other task also loads in the background, which no client sees.
+        let calls = self.calls.iter().filter(|call| !call.key.is_tagged());
+        let mut loads: Vec<_> = calls.filter_map(load).collect();
         loads.sort_unstable_by_key(|(load, _)| load.start);
         let upsets: Vec<_> = self.calls.iter().filter(|call| may_cost_a_load(call)).collect();
         let unexplained = loads.windows(2).filter(|pair| {

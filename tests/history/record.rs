@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 pub type Time = i64;
 
 pub const SECOND: Time = 1_000_000_000;
-pub const TTL: Time = 5 * SECOND;
+pub const TTL: Time = 3 * SECOND;
+pub const STALE: Time = 5 * SECOND;
 
 pub fn now() -> Time {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -27,8 +28,8 @@ impl Span {
     }
 }
 
-/// Odd keys belong to a task that has tags and never bypasses, and even keys to one that has none
-/// and does.
+/// Odd keys belong to a task with tags, a stale window and refresh-ahead, which never bypasses. Even
+/// keys belong to one with the defaults.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key(pub u32);
 
@@ -64,6 +65,7 @@ pub enum Outcome {
     Miss,
     Joined,
     Refresh,
+    Stale,
     Bypass,
 }
 

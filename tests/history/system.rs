@@ -12,7 +12,7 @@ use tokio::{net::TcpListener, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    record::{Key, SECOND, TTL, Value, now},
+    record::{Key, SECOND, STALE, TTL, Value, now},
     support::{
         pod::{Pod, STORE, http_task, task},
         proxy::Proxy,
@@ -59,6 +59,7 @@ impl Member {
         let tagged = json!({
             "keyPattern": "tagged:{tag}:{id}", "ttlInSeconds": TTL / SECOND,
             "cacheTags": ["{tag}"], "bypassOnCacheError": false,
+            "staleIfErrorInSeconds": STALE / SECOND, "refreshAheadInSeconds": 1,
         });
         let bare = json!({"keyPattern": "bare:{id}", "ttlInSeconds": TTL / SECOND});
         let pod = sidecar

@@ -27,13 +27,18 @@ async fn through_an_outage_of_three_ttls_no_pod_fails_a_warm_key_until_its_tag_i
     let pods: [_; 3] = pods(redis.metadata(), &source, config).await;
     pods[0].get(CUSTOMER).await.data();
     source.respond_json(503, "{}");
+    let began = std::time::Instant::now();
     until("the value is three TTLs old", async || {
         let replies = join_all(pods.iter().map(|pod| pod.get(CUSTOMER))).await;
         assert!(replies.iter().all(|reply| reply.data()["call"] == 1));
         let status = replies[0].headers["cache-status"].to_str().unwrap();
-        status.rsplit('=').next().unwrap().parse::<i32>().unwrap() < -3
+        let ttl: i32 = status.rsplit('=').next().unwrap().parse().unwrap();
+        assert!(ttl > -2 || replies.iter().all(|reply| reply.outcome() == "stale"));
+        ttl < -3
     })
     .await;
+    // Each pod's first try, and then a probe a second between them.
+    assert!(source.calls() as u64 <= 1 + 3 + 1 + began.elapsed().as_secs(), "{}", source.calls());
     invalidate(&pods[0], "all").await;
     for pod in &pods {
         until("the old value is gone", async || pod.get(CUSTOMER).await.status == 502).await;

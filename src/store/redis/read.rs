@@ -27,14 +27,17 @@ pub struct Found {
 }
 
 type Text = Option<String>;
-type Millis = Option<u64>;
+type Millis = Option<i64>;
 
 impl Found {
     /// Takes apart what `describe` in record.lua gave for a call that was sent at `sent`.
     pub fn parse(reply: Value, sent: Instant) -> Result<Self, StoreError> {
         let (data, etag, life, fresh_for, status, form, validator, tags) =
             decode::<(Bytes, String, Millis, Millis, Option<u16>, Text, Text, Text)>(reply)?;
-        let after = |millis| sent.checked_add(Duration::from_millis(millis));
+        let after = |millis: i64| {
+            let distance = Duration::from_millis(millis.unsigned_abs());
+            if millis < 0 { sent.checked_sub(distance) } else { sent.checked_add(distance) }
+        };
         let stamps = tags.as_deref().map(Stamps::parse).transpose()?.unwrap_or_default();
         let is_mapped = form.as_deref() == Some(form_name(Form::Mapped));
         let form = if is_mapped { Form::Mapped } else { Form::Raw };

@@ -40,7 +40,9 @@ pub async fn a_stale_entry_is_readable_but_meets_no_claim_or_etag(f: &Fixture) {
     let entry = f.load(claim(&key), Fill { ttl: Some(MOMENT), stale_for: HOUR, ..fill("old") });
     let etag = entry.await.etag.clone();
     tokio::time::sleep(2 * MOMENT).await;
-    assert!(!f.get(&key).await.unwrap().is_fresh(Instant::now()));
+    // Not only now: it tells when it expired, which was before it was asked for.
+    let earlier = Instant::now() - MOMENT / 2;
+    assert!(!f.get(&key).await.unwrap().is_fresh(earlier));
 
     let _permit = f.permit(claim(&key)).await;
     assert_eq!(f.strong_text(&key).await.unwrap(), "old");

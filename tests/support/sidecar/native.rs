@@ -79,6 +79,7 @@ fn is_allowed(operation: &Operation, current: Option<&Record>) -> bool {
     let item = operation.item();
     match (operation, item.options.unwrap_or_default().concurrency(), &item.etag) {
         (Operation::Set(_), StateConcurrency::ConcurrencyLastWrite, _) => true,
+        (Operation::Delete(_), ..) if current.is_none() => true,
         (_, _, Some(etag)) => current.is_some_and(|record| record.etag == etag.value),
         (Operation::Set(_), StateConcurrency::ConcurrencyFirstWrite, None) => current.is_none(),
         (_, _, None) => true,

@@ -70,7 +70,8 @@ local function describe(record)
     return refuse_alien(record)
   end
   local life = redis.call('PTTL', record.key)
-  local fresh_for = record.fresh and math.max(record.fresh - millis(), 0)
+  -- Negative in the stale window. Zero there would look fresh to a caller who asked a moment before.
+  local fresh_for = record.fresh and record.fresh - millis()
   return {
     data, record.version, life >= 0 and life, fresh_for or false,
     record.status or false, record.form or false, record.validator or false, record.tags or false,
