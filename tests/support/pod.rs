@@ -235,6 +235,10 @@ impl Pod {
         &self.process.door
     }
 
+    pub fn admin_address(&self) -> &str {
+        &self.process.admin
+    }
+
     pub fn log(&self) -> String {
         self.process.log.lock().clone()
     }

@@ -1,0 +1,10 @@
+apiVersion: dapr.io/v1alpha1
+kind: Component
+metadata:
+  name: cache
+spec:
+  type: state.cache-aside
+  version: v1
+  metadata:
+    - name: redisHost
+      value: redis:6379

@@ -1,0 +1,18 @@
+apiVersion: dapr.io/v1alpha1
+kind: Component
+metadata:
+  name: task-cache
+spec:
+  type: state.cache-aside
+  version: v1
+  metadata:
+    - name: redisHost
+      value: redis:6379
+    - name: redisPassword
+      secretKeyRef:
+        name: redis
+        key: password
+    - name: memoryLimit
+      value: 64Mi
+scopes:
+  - cache-aside

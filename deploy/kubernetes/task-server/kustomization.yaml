@@ -1,0 +1,16 @@
+# The task door as a Dapr app of its own, for other apps or the vNext engine to invoke.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - deployment.yaml
+  - component.yaml
+  - access-policy.yaml
+configMapGenerator:
+  - name: cache-aside-tasks
+    files:
+      - rates.json
+    options:
+      disableNameSuffixHash: true
+images:
+  - name: dapr-cache-aside
+    newTag: 0.1.0

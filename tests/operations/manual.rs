@@ -1,0 +1,138 @@
+//! The manual's links, task files and commands.
+
+use std::{collections::BTreeSet, fs, path::PathBuf};
+
+use serde_json::Value;
+
+use crate::{
+    in_repository,
+    schemas::{check, fits_the_task_schema},
+    support::{
+        daprd::Plan,
+        pod,
+        program::{Program, command},
+        sidecar::Sidecar,
+        source::Source,
+        vnext::{assert_mentions, outcome_of},
+    },
+    text,
+};
+
+fn files(folders: &[&str], extension: &str) -> Vec<PathBuf> {
+    let walk = |folder: &&str| {
+        let entries = walkdir::WalkDir::new(in_repository(folder)).into_iter();
+        entries.filter_entry(|entry| entry.file_name() != "node_modules")
+    };
+    let paths = folders.iter().flat_map(walk).map(|entry| entry.unwrap().path().to_owned());
+    paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect()
+}
+
+fn pages() -> Vec<PathBuf> {
+    files(&["README.md", "CHANGELOG.md", "docs", "examples"], "md")
+}
+
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let rests = page.split(&format!("```{language}\n")).skip(1).map(str::to_owned).collect::<Vec<_>>();
+    rests.iter().map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect()
+}
+
+fn in_readme(language: &str) -> String {
+    blocks(&text("README.md"), language).remove(0)
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|it: char| !it.is_alphanumeric() && it != '-', "")
+    };
+    for page in pages() {
+        for rest in fs::read_to_string(&page).unwrap().split("](").skip(1) {
+            let link = rest.split_once(')').unwrap().0;
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || {
+                let text = fs::read_to_string(&target).unwrap();
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
+            assert!(target.exists() && (heading.is_empty() || has_heading()), "{page:?}: {link}");
+        }
+    }
+}
+
+#[test]
+fn every_task_file_that_is_shown_or_shipped_is_sound_and_fits_the_schema() {
+    let read = |path| fs::read_to_string(path).unwrap();
+    let shown = pages().into_iter().flat_map(|page| blocks(&read(page), "json"));
+    let shipped = files(&["deploy", "examples"], "json").into_iter().map(read);
+    let tasks = Vec::from_iter(shown.chain(shipped).filter(|text| text.contains("\"attributes\"")));
+    assert!(tasks.len() >= 7);
+    for task in tasks {
+        let (printed, passes) = check(&task);
+        assert!(passes && !printed.contains("warning"), "{printed}");
+        assert!(fits_the_task_schema(&serde_json::from_str(&task).unwrap()), "{task}");
+    }
+}
+
+#[test]
+fn the_command_line_page_has_the_flags_of_the_help_and_completions_have_them_too() {
+    let flags = |text: &str| -> BTreeSet<String> {
+        let words = text.split(|it: char| !it.is_ascii_lowercase() && it != '-');
+        words.filter(|it| it.starts_with("--") && !it.ends_with('-') && *it != "--help").map(str::to_owned).collect()
+    };
+    let in_help = flags(&outcome_of(pod::command().args(["serve", "--help"])).0);
+    assert_eq!(in_help, flags(&text("docs/command-line.md")));
+    assert!(in_help.is_subset(&flags(&outcome_of(pod::command().args(["completions", "bash"])).0)));
+}
+
+#[tokio::test]
+async fn the_task_door_page_runs_on_the_readmes_task() {
+    let sidecar = Sidecar::start();
+    let pod = sidecar.pod().file("tasks/customer.json", in_readme("json")).start().await;
+    sidecar.attach(&pod, "cache", &[("inMemory", "true")]).await;
+    let lines = blocks(&text("docs/task-door.md"), "sh").remove(0);
+    let mut shell = command("sh");
+    shell.args(["-ec", &lines.replace("localhost:3580", pod.address())]);
+    let printed = Program::start(shell, 0, 0).finish().await.unwrap();
+    let replies = serde_json::Deserializer::from_str(&printed).into_iter::<Value>();
+    assert_eq!(replies.filter(|it| it.as_ref().unwrap()["IsSuccess"] == true).count(), lines.lines().count());
+    assert_eq!(sidecar.http.calls(), 2);
+}
+
+#[tokio::test]
+async fn the_readme_leads_from_a_component_to_get_state() {
+    let Some(plan) = Plan::new("shop") else { return };
+    let app = Source::start();
+    let _customers = plan.peer("customers").app_port(app.port()).start().await;
+    let pod = plan.pod().file("tasks/customer.json", in_readme("json")).start().await;
+    let daprd = plan.resource("cache", in_readme("yaml")).beside(&pod).start().await;
+    let mut python = command("python3");
+    python.args(["-c", &in_readme("python")]);
+    Program::start(python, daprd.http_port(), daprd.grpc_port()).finish().await.unwrap();
+    assert_eq!(app.received().iter().filter(|call| call.target == "/customers/42").count(), 1);
+}
+
+#[tokio::test]
+async fn the_sample_components_serve_through_daprd() {
+    let Some(plan) = Plan::new("shop") else { return };
+    let (redis, pod) = (crate::support::redis::Redis::start(), plan.pod().start().await);
+    let plan = ["in-memory", "redis", "backing-store"].into_iter().fold(plan, |plan, name| {
+        let component = text(&format!("components/{name}.yaml"));
+        plan.resource(name, component.replace("localhost:6379", &redis.host()))
+    });
+    let daprd = plan.beside(&pod).start().await;
+    for store in ["local-cache", "vnext-state", "sql-cache"] {
+        daprd.save(store, "key", store.into()).await;
+        assert_eq!(daprd.get(store, "key").await.json, store);
+    }
+}
+
+#[tokio::test]
+async fn a_daprd_without_the_socket_exits_with_the_words_that_the_manual_gives() {
+    let Some(plan) = Plan::new("shop") else { return };
+    let mut daprd = plan.resource("cache", in_readme("yaml")).spawn();
+    assert!(!daprd.exit_status().await.success());
+    for page in [daprd.log(), text("docs/operations.md")] {
+        assert_mentions(&page, &["couldn't find state store state.cache-aside"]);
+    }
+}
