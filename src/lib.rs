@@ -40,6 +40,6 @@ pub mod parsers {
         document::Fields,
         server::request::Query,
         source::{Kind, Source, soap::data as soap_data},
-        task::Loader,
+        task::{Loader, TaskType},
     };
 }

@@ -1,0 +1,13 @@
+//! Whatever bytes are stored, the task door gets one JSON document to put in its response.
+
+#![no_main]
+
+use dapr_cache_aside::json::{self, Payload};
+use serde_json::value::RawValue;
+
+libfuzzer_sys::fuzz_target!(|stored: Vec<u8>| {
+    let text = Payload::from(bytes::Bytes::from(stored)).to_json();
+    let text = str::from_utf8(&text).unwrap();
+    let [_]: [&RawValue; 1] = serde_json::from_str(&format!("[{text}]")).unwrap();
+    json::refuse_repeated_names(text).ok();
+});
