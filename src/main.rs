@@ -1,3 +1,14 @@
+use mimalloc::{MiMalloc, sys::mi_option_purge_delay};
+
+/// glibc's allocator keeps what evicted entries leave free, so as the sizes of values change, a full
+/// cache would take nearly three times its `memoryLimit`.
+#[global_allocator]
+static ALLOCATOR: MiMalloc = MiMalloc;
+
+/// By default it holds free memory for seconds, in which a cache can turn over several times.
+const PURGE_DELAY_MILLIS: std::ffi::c_long = 1;
+
 fn main() -> std::process::ExitCode {
+    mimalloc::option_set(mi_option_purge_delay, PURGE_DELAY_MILLIS);
     dapr_cache_aside::cli::main()
 }

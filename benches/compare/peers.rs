@@ -24,7 +24,7 @@ pub struct Peer {
 
 impl Peer {
     /// Its cache is in memory, with every file kept open, and it logs nothing. `sendfile` helps
-    /// with large values and costs a system call with small ones.
+    /// with large values and costs a system call with small ones. `tcp_nopush` only stalls it here.
     pub async fn nginx(origin: &Origin, sendfile: bool) -> Option<Self> {
         let mut nginx = Command::new(on_path_or_skip("nginx")?);
         let (folder, address) = (TempDir::new_in("/dev/shm").unwrap(), free_address());
@@ -36,7 +36,7 @@ impl Peer {
             events {{ worker_connections 4096; }}
             http {{
                 {temporary} access_log off; server_tokens off; keepalive_requests 1000000000;
-                sendfile {sendfile}; tcp_nopush {sendfile};
+                sendfile {sendfile};
                 open_file_cache max=16384 inactive=1h; open_file_cache_valid 1h;
                 proxy_cache_path cache keys_zone=cache:16m inactive=1h use_temp_path=off;
                 server {{

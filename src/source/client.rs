@@ -200,7 +200,10 @@ async fn receive(mut response: reqwest::Response, share: &mut Share) -> Result<B
     let no_room = |NoRoom| {
         LoadFailure::new(LoadFailureKind::Overloaded, "too many large replies are arriving at once")
     };
-    let (mut body, mut quoted_size) = (Vec::new(), 0);
+    // Room for more than has arrived costs nothing until it is written to.
+    let announced = response.content_length().and_then(|it| usize::try_from(it).ok());
+    let mut body = Vec::with_capacity(announced.unwrap_or(0).min(limits::VALUE_BYTES / 4));
+    let mut quoted_size = 0;
     while let Some(chunk) = response.chunk().await.map_err(cut)? {
         let size = json::quoted_size(&chunk);
         quoted_size += size;

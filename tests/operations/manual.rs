@@ -32,7 +32,8 @@ fn pages() -> Vec<PathBuf> {
 }
 
 fn blocks(page: &str, language: &str) -> Vec<String> {
-    let rests = page.split(&format!("```{language}\n")).skip(1).map(str::to_owned).collect::<Vec<_>>();
+    let rests =
+        page.split(&format!("```{language}\n")).skip(1).map(str::to_owned).collect::<Vec<_>>();
     rests.iter().map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect()
 }
 
@@ -78,7 +79,10 @@ fn every_task_file_that_is_shown_or_shipped_is_sound_and_fits_the_schema() {
 fn the_command_line_page_has_the_flags_of_the_help_and_completions_have_them_too() {
     let flags = |text: &str| -> BTreeSet<String> {
         let words = text.split(|it: char| !it.is_ascii_lowercase() && it != '-');
-        words.filter(|it| it.starts_with("--") && !it.ends_with('-') && *it != "--help").map(str::to_owned).collect()
+        words
+            .filter(|it| it.starts_with("--") && !it.ends_with('-') && *it != "--help")
+            .map(str::to_owned)
+            .collect()
     };
     let in_help = flags(&outcome_of(pod::command().args(["serve", "--help"])).0);
     assert_eq!(in_help, flags(&text("docs/command-line.md")));
@@ -95,7 +99,10 @@ async fn the_task_door_page_runs_on_the_readmes_task() {
     shell.args(["-ec", &lines.replace("localhost:3580", pod.address())]);
     let printed = Program::start(shell, 0, 0).finish().await.unwrap();
     let replies = serde_json::Deserializer::from_str(&printed).into_iter::<Value>();
-    assert_eq!(replies.filter(|it| it.as_ref().unwrap()["IsSuccess"] == true).count(), lines.lines().count());
+    assert_eq!(
+        replies.filter(|it| it.as_ref().unwrap()["IsSuccess"] == true).count(),
+        lines.lines().count()
+    );
     assert_eq!(sidecar.http.calls(), 2);
 }
 

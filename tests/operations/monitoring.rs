@@ -34,14 +34,17 @@ async fn every_panel_has_data_and_every_alert_is_quiet_until_its_fault() {
     });
     write_file(&pod.path("prometheus.yml"), config.to_string());
     let (mut prometheus, address) = (command("prometheus"), format!("127.0.0.1:{}", free_port()));
-    prometheus.current_dir(pod.path("")).args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
+    prometheus
+        .current_dir(pod.path(""))
+        .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
     prometheus.args(["--web.listen-address", &address]);
     let mut prometheus = Program::start(prometheus, 0, 0);
     prometheus.until_logged("ready to receive web requests").await;
     let client = http_client();
     let ask = async |path: &str, query: &str| {
         let url = format!("http://{address}/api/v1/{path}");
-        let reply = send(client.get(url::Url::parse_with_params(&url, [("query", query)]).unwrap())).await;
+        let reply =
+            send(client.get(url::Url::parse_with_params(&url, [("query", query)]).unwrap())).await;
         assert_eq!(reply.json["status"], "success", "{query}: {}", reply.text);
         reply.json["data"].clone()
     };
@@ -65,7 +68,8 @@ async fn every_panel_has_data_and_every_alert_is_quiet_until_its_fault() {
     redis.kill();
     source.respond_json(503, "{}");
     write_file(&pod.path("tasks/broken.json"), "{");
-    for rule in document("deploy/monitoring/alerts.yaml")["groups"][0]["rules"].as_array().unwrap() {
+    for rule in document("deploy/monitoring/alerts.yaml")["groups"][0]["rules"].as_array().unwrap()
+    {
         until(&format!("{} is pending", rule["alert"]), async || {
             read().await;
             let alerts = ask("alerts", "").await["alerts"].as_array().unwrap().clone();

@@ -18,7 +18,8 @@ use crate::{
 pub fn check(text: &str) -> (String, bool) {
     let setup = Setup::standalone().file("task.json", text);
     let mut check = pod::command();
-    let (printed, status) = outcome_of(check.arg("check").arg(setup.path("task.json")).env("ORDERS_KEY", "k"));
+    let (printed, status) =
+        outcome_of(check.arg("check").arg(setup.path("task.json")).env("ORDERS_KEY", "k"));
     (printed, status == 0)
 }
 
@@ -61,7 +62,8 @@ async fn every_operation_of_the_openapi_document_answers_as_it_says() {
         .task(task("set", "StateStore", json!({"command": "set"})));
     let pod = pod.start().await;
     let (one, execution) = ("/v1/tasks/{task}", "/api/v1/execution/invoke/{type}/{key}");
-    let envelope = r#"{"envelope": {"taskType": "statestore", "binding": {"Command": "get", "Key": "k"}}}"#;
+    let envelope =
+        r#"{"envelope": {"taskType": "statestore", "binding": {"Command": "get", "Key": "k"}}}"#;
     let calls = [
         ("get", "/v1/tasks", "/v1/tasks", "", 200),
         ("get", one, "/v1/tasks/customer?id=200", "", 200),
@@ -83,8 +85,10 @@ async fn every_operation_of_the_openapi_document_answers_as_it_says() {
         let verb: Method = method.to_uppercase().parse().unwrap();
         let reply = send(pod.request(verb, target).body(body)).await;
         assert_eq!(reply.status, status, "{target}: {}", reply.text);
-        let response = &api["paths"][route][method]["responses"][if status == 200 { "200" } else { "default" }];
-        let response = response["$ref"].as_str().map_or(response, |to| api.pointer(&to[1..]).unwrap());
+        let response = &api["paths"][route][method]["responses"]
+            [if status == 200 { "200" } else { "default" }];
+        let response =
+            response["$ref"].as_str().map_or(response, |to| api.pointer(&to[1..]).unwrap());
         let mut schema = response["content"]["application/json"]["schema"].clone();
         assert!(schema.is_object(), "{method} {route} is not described");
         schema["components"] = api["components"].clone();
@@ -95,5 +99,8 @@ async fn every_operation_of_the_openapi_document_answers_as_it_says() {
         let methods = item.as_object().unwrap().keys().filter(|name| *name != "parameters");
         methods.map(|method| (method.as_str(), route.as_str()))
     });
-    assert_eq!(BTreeSet::from_iter(described), calls.map(|(method, route, ..)| (method, route)).into());
+    assert_eq!(
+        BTreeSet::from_iter(described),
+        calls.map(|(method, route, ..)| (method, route)).into()
+    );
 }

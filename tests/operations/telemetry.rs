@@ -75,7 +75,8 @@ async fn keys_are_logged_at_debug_only_values_and_secrets_never_and_repeats_are_
 async fn a_callers_trace_continues_through_our_spans_into_the_source() {
     let (source, collector) = (Source::start(), Source::start());
     collector.respond(|_| reply(200, "application/x-protobuf", ""));
-    let mut pod = setup(&source).env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url("")).start().await;
+    let mut pod =
+        setup(&source).env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url("")).start().await;
     let request = pod.request(Method::GET, "/v1/tasks/customer?id=a-key");
     send(request.header("traceparent", format!("00-{TRACE}-{CALLER}-01"))).await.data();
     pod.signal("INT");

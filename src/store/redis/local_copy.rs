@@ -17,6 +17,7 @@ use std::{
 };
 
 use quick_cache::{Weighter, sync::Cache};
+use smallvec::SmallVec;
 use tokio::{sync::Notify, time::Instant};
 
 use super::registry::{Member, Registry};
@@ -40,8 +41,12 @@ pub struct LocalCopy {
 struct Copied {
     entry: Arc<Entry>,
     expires: Instant,
-    proofs: Vec<Proof>,
+    /// In place, since each pointer that a hit follows is likely to miss the CPU's cache.
+    proofs: Proofs,
 }
+
+/// For a key, and then for each of its tags.
+pub type Proofs = SmallVec<[Proof; 1]>;
 
 pub struct Proof {
     pub watch: Watch,
@@ -82,7 +87,7 @@ impl LocalCopy {
         copied.holds(Instant::now()).then(|| copied.entry.clone())
     }
 
-    pub fn keep(&self, key: &str, entry: Arc<Entry>, expires: Option<Instant>, proofs: Vec<Proof>) {
+    pub fn keep(&self, key: &str, entry: Arc<Entry>, expires: Option<Instant>, proofs: Proofs) {
         let now = Instant::now();
         let latest = now + LONGEST_LIFE;
         let copied = Copied { entry, expires: expires.map_or(latest, |e| e.min(latest)), proofs };
@@ -202,14 +207,14 @@ mod tests {
         let local = LocalCopy::new(1 << 20);
         let before_the_read = proof(&local, "key");
         local.forget("key");
-        local.keep("key", Arc::default(), None, vec![before_the_read]);
+        local.keep("key", Arc::default(), None, [before_the_read].into());
         assert!(local.get("key").is_none());
     }
 
     #[tokio::test(start_paused = true)]
     async fn no_copy_outlives_the_backstop() {
         let local = LocalCopy::new(1 << 20);
-        local.keep("key", Arc::default(), None, vec![proof(&local, "key")]);
+        local.keep("key", Arc::default(), None, [proof(&local, "key")].into());
         assert!(local.get("key").is_some());
         tokio::time::advance(LONGEST_LIFE).await;
         assert!(local.get("key").is_none());

@@ -75,6 +75,10 @@ impl<K: Hash + Eq, V> Drop for Member<K, V> {
         if members.get(&self.key).is_some_and(|member| member.strong_count() == 0) {
             members.remove(&self.key);
         }
+        // A table that many small copies have grown is not counted against the large ones after them.
+        if members.capacity() > 1024.max(8 * members.len()) {
+            members.shrink_to_fit();
+        }
     }
 }
 
