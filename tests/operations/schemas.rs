@@ -41,7 +41,7 @@ fn the_task_schema_and_the_loader_know_the_same_fields_and_refuse_the_same_mista
         with(json!({"ttl": 5})),
         with(json!({"ttlInSeconds": -1})),
         with(json!({"consistency": "Sometimes"})),
-        with(json!({"bypassOnCacheError": []})),
+        with(json!({"bypassOnCacheError": "sometimes"})),
         task("t", "CacheAside", json!({"key": "k"})),
         task("t", "StateStore", json!({"command": "put"})),
         inline(json!({"type": "Http", "config": {}})),

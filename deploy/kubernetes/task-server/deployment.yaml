@@ -15,6 +15,8 @@ spec:
         dapr.io/enabled: "true"
         dapr.io/app-id: cache-aside
         dapr.io/app-port: "3580"
+        # As a native sidecar, daprd would start first and find no socket.
+        dapr.io/enable-native-sidecar: "false"
         dapr.io/config: cache-aside
         dapr.io/app-token-secret: cache-aside-app-token
         dapr.io/volume-mounts-rw: dapr-sockets:/tmp/dapr-components-sockets

@@ -21,7 +21,8 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
         }
     }
 
-    let source = json!({"type": "Http", "config": {"url": address, "method": "POST", "body": body}});
+    let source =
+        json!({"type": "Http", "config": {"url": address, "method": "POST", "body": body}});
     let config = json!({"keyPattern": pattern, "cacheTags": [value], "sourceTask": source});
     let loader = Loader::new(Vec::new(), ScriptHost::new(), Default::default());
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
