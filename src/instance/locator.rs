@@ -107,6 +107,11 @@ impl Locator {
         Ok(())
     }
 
+    /// Whether any name at all becomes a store, once it is asked for.
+    pub fn makes_up_stores(&self) -> bool {
+        matches!(self.standalone, Some((_, true)))
+    }
+
     /// What is known now, without asking.
     pub fn known(&self, name: &str) -> Option<Arc<Location>> {
         self.known.load().get(name).cloned()

@@ -121,6 +121,10 @@ impl Source {
         Ok(source)
     }
 
+    pub fn drops_body(&self) -> bool {
+        Fields::of(&self.config, "").is_ok_and(|config| request::drops_body(self.kind, &config))
+    }
+
     /// The `config` for one key, each value escaped for where it lands.
     pub fn filled(&self, values: &Values<'_>) -> Result<Value, FillError> {
         template::fill(self.kind, &self.config, values)

@@ -38,11 +38,13 @@ pub struct Reply {
 pub struct NoValue {
     pub reason: String,
     pub detail: Option<Bytes>,
+    /// SOAP sends even "no such customer" as a 500, which is an answer and no outage.
+    pub blames_caller: bool,
 }
 
 impl<T: Into<String>> From<T> for NoValue {
     fn from(reason: T) -> Self {
-        Self { reason: reason.into(), detail: None }
+        Self { reason: reason.into(), detail: None, blames_caller: false }
     }
 }
 
@@ -56,9 +58,9 @@ pub(super) fn interpret(
         return Err(failure);
     }
     let status = status_of(request, received);
-    let (data, reason) = match data(request, received) {
-        Ok(data) => (data, None),
-        Err(NoValue { reason, detail }) => (detail, Some(reason)),
+    let (data, reason, blames_caller) = match data(request, received) {
+        Ok(data) => (data, None, false),
+        Err(NoValue { reason, detail, blames_caller }) => (detail, Some(reason), blames_caller),
     };
     let data = data.map(|data| share.hold_bytes(data));
     let is_confirmation =
@@ -70,7 +72,8 @@ pub(super) fn interpret(
         None => format!("the source answered {status}"),
         Some(reason) => format!("the source answered {status}, and its reply {reason}"),
     };
-    Err(LoadFailure { kind: failure_kind(status), message, status: Some(status.as_u16()), data })
+    let kind = if blames_caller { LoadFailureKind::Answered } else { failure_kind(status) };
+    Err(LoadFailure { kind, message, status: Some(status.as_u16()), data })
 }
 
 /// What it means when a reply with this status is not a value.

@@ -152,6 +152,17 @@ pub(super) fn timeout(config: &Fields<'_>) -> Result<Duration, Problem> {
     Ok(Duration::from_secs(seconds.filter(|it| *it > 0).unwrap_or(DEFAULT_TIMEOUT_SECONDS)))
 }
 
+/// Whether `config` has a body that its method keeps from being sent.
+pub(super) fn drops_body(kind: Kind, config: &Fields<'_>) -> bool {
+    let field = match kind {
+        Kind::Http | Kind::DaprHttpEndpoint => "method",
+        Kind::DaprService => "httpVerb",
+        Kind::DaprBinding | Kind::GetInstanceData | Kind::Soap => return false,
+    };
+    let has = |name| config.filled(name).is_ok_and(|body| body.is_some());
+    method(config, field) == Ok(Method::GET) && (has("body") || has("rawBody"))
+}
+
 fn method(config: &Fields<'_>, field: &str) -> Result<Method, Problem> {
     let parse = |text: &str| text.to_ascii_uppercase().parse().ok();
     Ok(config.parsed(field, "an HTTP method such as GET", parse)?.unwrap_or(Method::GET))

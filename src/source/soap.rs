@@ -31,7 +31,8 @@ pub fn data(xml: &str) -> Result<Option<Value>, NoValue> {
     let bodies = root.children().filter(|child| child.has_tag_name("Body"));
     if let Some(fault) = bodies.flat_map(|body| body.children()).chain([root]).find(is_fault) {
         let detail = Some(content(fault, 0)?.to_string().into());
-        return Err(NoValue { reason: "is a SOAP Fault".to_owned(), detail });
+        let (reason, blames_caller) = ("is a SOAP Fault".to_owned(), blames_caller(fault));
+        return Err(NoValue { reason, detail, blames_caller });
     }
     let payload = body.map_or(Some(root), |body| body.first_element_child());
     payload.map(|payload| content(payload, 0)).transpose()
@@ -46,6 +47,15 @@ fn is_fault(node: &Node<'_, '_>) -> bool {
     let has = |name| node.children().any(|child| child.has_tag_name(name));
     is_envelope_part(*node, "Fault")
         || (node.has_tag_name("Fault") && (has("faultcode") || (has("Code") && has("Reason"))))
+}
+
+/// SOAP 1.1's code is like `s:Client` or `s:Client.Authentication`, and 1.2's is `s:Sender`.
+fn blames_caller(fault: Node<'_, '_>) -> bool {
+    let is_code =
+        |node: &Node<'_, '_>| node.has_tag_name("faultcode") || node.has_tag_name("Value");
+    let code = fault.descendants().find(is_code).and_then(|node| node.text());
+    let class = code.and_then(|code| code.trim().rsplit(':').next()?.split('.').next());
+    matches!(class, Some("Client" | "Sender"))
 }
 
 /// A leaf is its text. A parent is an object by local name, in which a repeated name is an array.

@@ -96,7 +96,7 @@ pub trait Permit: Send {
 pub struct Fill {
     pub data: Bytes,
     pub origin: Origin,
-    /// `None` is no expiry, whatever default TTL the Component has.
+    /// `None` is no expiry. Only a store behind the sidecar then applies a default TTL of its own.
     pub ttl: Option<Duration>,
     /// How long the entry is kept after its TTL.
     pub stale_for: Duration,

@@ -154,6 +154,11 @@ impl Executor {
     }
 
     pub async fn invalidate_tag(&self, store: &str, tag: &str) -> Result<(), TaskError> {
+        // A misspelt name must not look invalidated.
+        let is_new = self.locator.makes_up_stores() && self.locator.known(store).is_none();
+        if is_new && !self.catalog().await?.stores().contains(store) {
+            return Err(TaskError::new(ErrorKind::NotFound, "no task uses a store of that name"));
+        }
         Ok(self.locator.locate(store).await?.cache.invalidate_tag(tag).await?)
     }
 

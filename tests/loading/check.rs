@@ -44,7 +44,9 @@ fn it_warns_of_what_is_probably_a_mistake_and_still_exits_with_0() {
     let computed = expression(r#""c:" + headers.id"#);
     let mut slipped = http_get("source", fixed);
     slipped["attributes"]["config"]["heders"] = json!({});
+    let no_method = definition("source", 6, json!({"url": fixed, "body": {"a": 1}}));
     for (tasks, warning) in [
+        (json!([no_method, cache_aside("a", "source", json!({"key": "k"}))]), "not sent with GET"),
         (http_task("a", fixed, json!({"key": computed})), "every key gets the same reply"),
         (http_task("a", url, json!({"keyPattern": "{id}:{page}"})), "varies with {page}"),
         (http_task("a", fixed, json!({"key": "c:{id}"})), "did you mean keyPattern?"),

@@ -1,5 +1,6 @@
 //! `backingStore`, over a store of the sidecar's that a test can hold.
 
+use dapr_cache_aside::component::proto::SetRequest;
 use serde_json::{Value, json};
 
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
         pod::{Pod, STORE},
         sidecar::Sidecar,
         source::Source,
-        state::State,
+        state::{State, metadata},
         vnext::assert_mentions,
     },
 };
@@ -31,6 +32,18 @@ async fn a_fill_goes_without_our_prefix_and_without_a_content_type() {
     assert_eq!((&*save.store, &*save.key), ("sql", "custom:c:1"));
     assert_eq!((&*save.metadata["ttlInSeconds"], save.metadata.get("contentType")), ("60", None));
     assert_eq!((pod.get("customer?id=1").await.outcome(), source.calls()), ("hit", 1));
+}
+
+/// Several of Dapr's stores take -1 for a time in the past.
+#[tokio::test]
+async fn a_fill_without_a_ttl_names_none_and_an_apps_own_is_passed_on_as_it_is() {
+    let (sidecar, _source, _pod, state) = start(json!({})).await;
+    state.get(KEY).await.unwrap();
+    let metadata = metadata(&[("ttlInSeconds", "-1")]);
+    let set = SetRequest { key: "own".into(), value: "1".into(), metadata, ..Default::default() };
+    state.client().set(state.request(set)).await.unwrap();
+    let ttl_of = |key| sidecar.record("sql", key).unwrap().metadata.remove("ttlInSeconds");
+    assert_eq!((ttl_of("custom:c:1"), ttl_of("own")), (None, Some("-1".into())));
 }
 
 #[tokio::test]

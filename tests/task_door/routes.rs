@@ -77,6 +77,7 @@ async fn a_bad_request_names_its_cause_and_runs_no_source() {
         assert_mentions(reply.failure(400), &[cause]);
     }
     send(pod.request(Method::PUT, "/v1/tasks/customer")).await.failure(405);
+    send(pod.request(Method::DELETE, "/v1/stores/misspelt/tags?tag=a")).await.failure(404);
     send(pod.request(Method::GET, "/elsewhere")).await.failure(404);
     assert_eq!(source.calls(), 0);
 }

@@ -9,6 +9,7 @@ use crate::{
         pod::{Pod, Setup},
         source::{Source, reply},
         vnext::{assert_mentions, cache_aside, definition, http_get},
+        wait::until,
     },
     with_state_tasks,
 };
@@ -108,6 +109,29 @@ async fn a_fault_is_a_failure_under_any_status_and_in_any_envelope() {
     }
     answer(&source, 200, "text/xml", envelope(SOAP_11, "<Fault><Depth>12</Depth></Fault>"));
     assert_eq!(pod.get("v11?id=1").await.data(), &json!({"Depth": "12"}), "a payload's own name");
+}
+
+#[tokio::test]
+async fn a_fault_that_blames_the_caller_is_an_answer_and_gets_no_stale_value() {
+    let source = Source::start();
+    let config = json!({"key": "k", "ttlInSeconds": 1, "staleIfErrorInSeconds": 600});
+    let pod = Setup::standalone()
+        .task(definition("soap", 16, json!({"url": source.url("/")})))
+        .task(cache_aside("c", "soap", config));
+    let pod = pod.start().await;
+    answer(&source, 200, "text/xml", envelope(SOAP_11, "<R>old</R>"));
+    pod.get("c").await.data();
+    until("it has expired", async || pod.get("c?cacheOnly=true").await.data().is_null()).await;
+    let outage = FAULT_11.replace("Client", "Server");
+    for (members, status) in [(FAULT_11, 502), (FAULT_12, 502), (&outage, 200)] {
+        answer(
+            &source,
+            500,
+            "text/xml",
+            envelope(SOAP_11, &format!("<s:Fault>{members}</s:Fault>")),
+        );
+        assert_eq!(pod.get("c").await.status, status);
+    }
 }
 
 #[tokio::test]

@@ -93,6 +93,12 @@ impl SidecarStore {
         }
     }
 
+    /// A value that makes the load unnecessary. If the look fails, loading is still right.
+    async fn value_for(&self, claim: &Claim<'_>) -> Option<Arc<Entry>> {
+        let entry = self.get(claim.key, claim.consistency, &Metadata::new()).await.ok()?;
+        entry.filter(|entry| claim.is_met_by(entry, Instant::now()))
+    }
+
     async fn send(&self, write: Write) -> Result<(), StoreError> {
         let (store_name, key) = (self.name.to_string(), write.key.clone());
         let is_delete = matches!(write.change, Change::Delete);
@@ -204,6 +210,13 @@ impl Store for SidecarStore {
 
     async fn claim(&self, claim: Claim<'_>) -> Result<Claimed, StoreError> {
         let key = app_key(claim.key)?;
+        // Whoever has waited once looks before it queues again. Else the waiters of a claim that
+        // found a value would pass through that claim's second look one by one.
+        if claim.turn == Turn::AfterGroup
+            && let Some(entry) = self.value_for(&claim).await
+        {
+            return Ok(Claimed::Value(entry));
+        }
         let record = fences::record(&self.name, key);
         let on_record = Claim { key: &record, ..claim };
         let held = match self.fences.claims.take(&on_record, Stamps::default()) {
@@ -211,10 +224,9 @@ impl Store for SidecarStore {
             Err(wait) => return Ok(Claimed::Wait(wait)),
         };
         // The caller missed, then an earlier load filled and left the list, then the caller claimed:
-        // only a second look avoids a second load. If that look fails, loading is still right.
+        // only a second look avoids a second load.
         if claim.turn != Turn::Now
-            && let Ok(Some(entry)) = self.get(key, claim.consistency, &Metadata::new()).await
-            && claim.is_met_by(&entry, Instant::now())
+            && let Some(entry) = self.value_for(&claim).await
         {
             return Ok(Claimed::Value(entry));
         }

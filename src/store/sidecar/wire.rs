@@ -30,13 +30,11 @@ pub(super) fn item(write: Write) -> StateItem {
     let Write { key, change, etag, concurrency, mut metadata, .. } = write;
     let value = match change {
         Change::Set { data, ttl, .. } => {
-            match ttl {
-                Ttl::Unspecified => None,
-                Ttl::Never => metadata.insert(TTL_IN_SECONDS.to_owned(), "-1".to_owned()),
-                Ttl::After(ttl) => {
-                    metadata.insert(TTL_IN_SECONDS.to_owned(), ttl.as_secs().max(1).to_string())
-                }
-            };
+            // No expiry goes unsaid. To some stores -1 is never, and to MongoDB, SQL Server and
+            // DynamoDB it is a second ago. An app's own word for it is still in the metadata.
+            if let Ttl::After(ttl) = ttl {
+                metadata.insert(TTL_IN_SECONDS.to_owned(), ttl.as_secs().max(1).to_string());
+            }
             data.into()
         }
         Change::Delete => Vec::new(),

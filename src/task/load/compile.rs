@@ -140,6 +140,9 @@ impl<'a> Compiler<'a> {
 
         // A mapping that does not compile would have finished the request, so that is no fault too.
         let has_input = mappings.as_ref().is_none_or(|mappings| mappings.input.is_some());
+        if !has_input && source.source.drops_body() {
+            self.warnings.push("the source's body is not sent with GET; give it a method".into());
+        }
         match source.try_out(pattern, has_input) {
             Ok(unused) if !has_input => self.warn_of_shared_replies(&keying, pattern, &unused),
             Ok(_) => {}

@@ -109,6 +109,15 @@ pub async fn a_caller_that_waited_in_vain_defers_only_to_its_group(f: &Fixture) 
     assert_eq!(f.wait(in_group(1, Turn::AfterAny)).await.on, other.id, "the newest");
 }
 
+pub async fn a_caller_that_waited_in_vain_takes_a_value_without_queueing_again(f: &Fixture) {
+    let key = f.key("a");
+    f.write(set(&key, "there")).await;
+    let ahead = forced(&key);
+    let _permit = f.permit(ahead).await;
+    let id = ClaimId { serial: fastrand::u64(..), ..ahead.id };
+    assert_eq!(text_of(&*f.met(Claim { id, turn: Turn::AfterGroup, ..ahead }).await), "there");
+}
+
 pub async fn the_last_begun_of_overlapping_refreshes_wins(f: &Fixture) {
     let key = f.key("a");
     let (earlier, later) = (f.permit(forced(&key)).await, f.permit(forced(&key)).await);

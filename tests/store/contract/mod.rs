@@ -43,6 +43,7 @@ macro_rules! contract {
             a_write_during_a_load_fences_its_fill
             a_claim_after_a_write_does_not_join_the_older_load
             a_caller_that_waited_in_vain_defers_only_to_its_group
+            a_caller_that_waited_in_vain_takes_a_value_without_queueing_again
             the_last_begun_of_overlapping_refreshes_wins
             a_stream_of_overlapping_refreshes_keeps_storing
             a_failed_refresh_leaves_the_value_and_earlier_loads
