@@ -10,7 +10,7 @@ use crate::{
     KEY, customer,
     support::{
         daprd::{Daprd, Plan},
-        pod::{Pod, STORE, send},
+        pod::{Pod, STORE, send, task},
         program::{Program, command},
         redis::free_port,
         source::Source,
@@ -23,7 +23,9 @@ const EXACT: &str = r#"{"id":9223372036854775807}"#;
 async fn check(plan: Plan, store_type: &str, connection: &str) -> (Pod, Daprd) {
     let source = Source::start();
     source.respond_json(200, EXACT);
-    let pod = plan.pod().task(customer(&source)).start().await;
+    let purge = json!({"command": "delete", "query": {"filter": {"EQ": {"n": 7}}}});
+    let pod = plan.pod().task(customer(&source)).task(task("purge", "StateStore", purge));
+    let pod = pod.start().await;
     let plan = plan.component("sql", store_type, &[("connectionString", connection)]);
     let plan = plan.store(STORE, &[("backingStore", "sql"), ("cacheTimeout", "4s")]);
     let daprd = plan.beside(&pod).start().await;
@@ -76,14 +78,22 @@ async fn over_postgresql_with_its_queries() {
     until("PostgreSQL is up", async || server.log().contains("ready to accept")).await;
 
     let connection = format!("host=127.0.0.1 port={port} user=dapr dbname=postgres");
-    let (_pod, daprd) = check(plan, "state.postgresql", &connection).await;
+    let (pod, daprd) = check(plan, "state.postgresql", &connection).await;
     // Without a content type PostgreSQL gets bytes, into which it cannot look.
-    let item =
-        json!([{"key": "c", "value": {"n": 7}, "metadata": {"contentType": "application/json"}}]);
-    send(daprd.request(Method::POST, &format!("/v1.0/state/{STORE}")).body(item.to_string())).await;
-    let query = daprd.request(Method::POST, &format!("/v1.0-alpha1/state/{STORE}/query"));
-    let found = send(query.body(json!({"filter": {"EQ": {"n": 7}}}).to_string())).await;
-    assert_eq!(found.json["results"][0]["key"], "c", "{}", found.text);
+    let metadata = json!({"contentType": "application/json"});
+    let items =
+        ["c", "custom:d"].map(|key| json!({"key": key, "value": {"n": 7}, "metadata": metadata}));
+    let post = |path: String, body: serde_json::Value| {
+        send(daprd.request(Method::POST, &path).body(body.to_string()))
+    };
+    post(format!("/v1.0/state/{STORE}"), json!(items)).await;
+
+    assert_eq!(pod.post("purge", json!({})).await.data(), &json!({"DeletedCount": 1}));
+    let left =
+        post(format!("/v1.0-alpha1/state/{STORE}/query"), json!({"filter": {"EQ": {"n": 7}}}))
+            .await
+            .json;
+    assert_eq!((&left["results"][0]["key"], left["results"].get(1)), (&json!("c"), None));
 }
 
 /// PostgreSQL refuses to run as root.

@@ -32,6 +32,18 @@ async fn embedded_data_outlives_daprd_and_a_retyped_component_is_followed() {
     .await;
 }
 
+#[tokio::test]
+async fn a_daprd_that_finds_a_dead_socket_waits_and_goes_on_once_we_replace_it() {
+    let Some(plan) = Plan::new("orders") else { return };
+    let mut pod = plan.pod().start().await;
+    pod.kill();
+    let mut daprd = plan.store(STORE, IN_MEMORY).beside(&pod).spawn();
+    daprd.until_logged("Initialized name resolution").await;
+    pod.restart().await;
+    daprd.until_healthy().await;
+    assert_eq!(daprd.save(STORE, "key", json!(1)).await.status, 204);
+}
+
 /// daprd would crash on a value that it did not encrypt.
 #[tokio::test]
 async fn an_encrypted_store_refuses_to_read_through_and_the_task_door_fills_it() {

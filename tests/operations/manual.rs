@@ -1,6 +1,11 @@
 //! The manual's links, task files and commands.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::PathBuf,
+};
 
 use serde_json::Value;
 
@@ -142,4 +147,27 @@ async fn a_daprd_without_the_socket_exits_with_the_words_that_the_manual_gives()
     for page in [daprd.log(), text("docs/operations.md")] {
         assert_mentions(&page, &["couldn't find state store state.cache-aside"]);
     }
+}
+
+#[test]
+fn the_dapr_run_recipe_has_the_socket_ready_and_leaves_nothing_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let dapr = folder.path().join("dapr");
+    let stand_in = "#!/bin/sh\necho \"$@\"; ls \"$DAPR_COMPONENTS_SOCKETS_FOLDER\"; exit 7\n";
+    fs::write(&dapr, stand_in).unwrap();
+    fs::set_permissions(&dapr, PermissionsExt::from_mode(0o755)).unwrap();
+    symlink(pod::BINARY, folder.path().join("dapr-cache-aside")).unwrap();
+
+    let mut recipe = command(in_repository("deploy/dapr-run"));
+    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    recipe.args(["--app-id", "shop"]).env("PATH", path).env("TMPDIR", folder.path());
+    recipe.envs(["DAPR_HTTP_PORT", "DAPR_GRPC_PORT"].map(|name| (name, "0")));
+    recipe
+        .envs(["CACHE_ASIDE_LISTEN", "CACHE_ASIDE_ADMIN_LISTEN"].map(|name| (name, "127.0.0.1:0")));
+    let (printed, status) = outcome_of(&mut recipe);
+    assert_mentions(
+        &printed,
+        &["run --dapr-http-port 0 --dapr-grpc-port 0 --app-id shop\ncache-aside.sock"],
+    );
+    assert_eq!((status, fs::read_dir(&folder).unwrap().count()), (7, 2));
 }

@@ -1,9 +1,20 @@
 //! Metrics, logs and traces.
 
 use http::Method;
-use opentelemetry_proto::tonic::trace::v1::{Span, TracesData};
+use opentelemetry_proto::tonic::{
+    collector::trace::v1::{
+        ExportTraceServiceRequest, ExportTraceServiceResponse,
+        trace_service_server::{TraceService, TraceServiceServer},
+    },
+    trace::v1::{Span, TracesData},
+};
 use prost::Message;
 use serde_json::{Value, json};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tonic::{
+    Request, Response, Status,
+    transport::{Server, server::TcpIncoming},
+};
 
 use crate::support::{
     pod::{Setup, http_task, send},
@@ -92,4 +103,35 @@ async fn a_callers_trace_continues_through_our_spans_into_the_source() {
     let continued = format!("00-{TRACE}-{}-01", hex::encode(&load.span_id));
     assert_eq!(source.last().header("traceparent"), Some(&*continued));
     assert!(!format!("{spans:?}").contains("a-key"));
+}
+
+struct Collector(UnboundedSender<ExportTraceServiceRequest>);
+
+#[tonic::async_trait]
+impl TraceService for Collector {
+    async fn export(
+        &self,
+        request: Request<ExportTraceServiceRequest>,
+    ) -> Result<Response<ExportTraceServiceResponse>, Status> {
+        self.0.send(request.into_inner()).unwrap();
+        Ok(Response::new(Default::default()))
+    }
+}
+
+#[tokio::test]
+async fn spans_go_over_grpc_and_under_the_service_name_that_the_variables_ask_for() {
+    let (source, (sender, mut exports)) = (Source::start(), unbounded_channel());
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let endpoint = format!("http://{}", incoming.local_addr().unwrap());
+    let collector = TraceServiceServer::new(Collector(sender));
+    tokio::spawn(Server::builder().serve_with_incoming(collector, incoming));
+    let setup = setup(&source)
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+        .env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+        .env("OTEL_SERVICE_NAME", "shop-cache");
+    let mut pod = setup.start().await;
+    pod.get("customer?id=1").await.data();
+    pod.signal("INT");
+    pod.exit_status().await;
+    assert_mentions(&format!("{:?}", exports.try_recv()), &["shop-cache", "load customer"]);
 }

@@ -1,5 +1,7 @@
 //! C# in task files: both generations of `sourceMapping`, `mapping`, and key scripts.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -257,4 +259,22 @@ async fn without_dotnet_only_the_tasks_with_scripts_fail_and_they_say_what_to_in
     assert_mentions(pod.get("scripted").await.failure(500), &advice);
     assert_eq!(pod.get("native").await.data()["call"], 1);
     assert_eq!(pod.admin("/readyz").await.status, 503);
+}
+
+#[tokio::test]
+async fn dotnet_is_not_started_until_a_task_has_a_script() {
+    let setup = Setup::without_sidecar()
+        .task(http_get("source", "http://source.example/"))
+        .task(cache_aside("native", "source", json!({"key": expression(r#""a" + 1"#)})))
+        .file("bin/dotnet", "#!/bin/sh\n: > \"$0.ran\"\n");
+    let bin = setup.path("bin");
+    std::fs::set_permissions(bin.join("dotnet"), PermissionsExt::from_mode(0o755)).unwrap();
+    let pod = setup.env("PATH", bin.display()).env("XDG_CACHE_HOME", bin.display()).start().await;
+    assert!(!bin.join("dotnet.ran").exists());
+
+    let scripted =
+        cache_aside("scripted", "source", json!({"key": "a", "mapping": script(EDITOR)}));
+    write_file(&pod.path("tasks/scripted.json"), scripted.to_string());
+    pod.until_logged("the previous tasks stay in use").await;
+    assert!(bin.join("dotnet.ran").exists());
 }
