@@ -5,10 +5,8 @@ use mimalloc::{MiMalloc, sys::mi_option_purge_delay};
 #[global_allocator]
 static ALLOCATOR: MiMalloc = MiMalloc;
 
-/// By default it holds free memory for seconds, in which a cache can turn over several times.
-const PURGE_DELAY_MILLIS: std::ffi::c_long = 1;
-
 fn main() -> std::process::ExitCode {
-    mimalloc::option_set(mi_option_purge_delay, PURGE_DELAY_MILLIS);
+    // By default it holds free memory for seconds, in which a cache can turn over several times.
+    mimalloc::option_set(mi_option_purge_delay, 0);
     dapr_cache_aside::cli::main()
 }

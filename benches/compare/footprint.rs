@@ -115,12 +115,9 @@ pub async fn memory(report: &mut Report) {
             }
         };
         join_all((0..8).map(reader)).await;
-        let title = format!("Peak resident with a full {name} of 64 MiB");
-        report.figure(
-            &title,
-            " MiB",
-            [mebibytes(&pod, "VmHWM")],
-            Target::AtMost(1.25 * 64.0 + 32.0),
-        );
+        let bound = Target::AtMost(1.25 * 64.0 + 32.0);
+        let title = format!("Resident with a full {name} of 64 MiB");
+        report.figure(&title, " MiB", [mebibytes(&pod, "VmRSS")], bound);
+        report.figure("The same, at its peak", " MiB", [mebibytes(&pod, "VmHWM")], bound);
     }
 }

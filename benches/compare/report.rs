@@ -72,9 +72,8 @@ impl Report {
             spread(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs));
         let [ours, theirs] = [ours, theirs].map(|all| rounded(spread(all.iter().copied())[1]));
         let verdict = target.verdict(ratio);
-        println!(
-            "| {title} | {ours}{unit} | {theirs}{unit} | {ratio:.2}× ({low:.2}–{high:.2}) | {verdict} |"
-        );
+        let range = if low == high { String::new() } else { format!(" ({low:.2}–{high:.2})") };
+        println!("| {title} | {ours}{unit} | {theirs}{unit} | {ratio:.2}×{range} | {verdict} |");
         ratio
     }
 

@@ -9,6 +9,7 @@ mod local_claims;
 pub mod memory;
 pub mod redis;
 pub mod sidecar;
+mod sparse;
 mod stamp;
 mod write;
 

@@ -13,6 +13,8 @@ use std::{
 
 use parking_lot::Mutex;
 
+use super::sparse::shrink_if_sparse;
+
 #[derive(Default)]
 pub(super) struct Tags {
     current: Mutex<HashMap<String, Weak<Stamp>>>,
@@ -61,6 +63,7 @@ impl Drop for Stamp {
             let mut current = tags.current.lock();
             if current.get(&self.tag).is_some_and(|stamp| stamp.strong_count() == 0) {
                 current.remove(&self.tag);
+                shrink_if_sparse(&mut current);
             }
         }
     }

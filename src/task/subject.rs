@@ -47,7 +47,10 @@ impl<'a> Subject<'a> {
             }
         }
         if let Some(key) = key?.filter(|key| !key.trim().is_empty()) {
-            keying::values_in(task, &key)?;
+            // A key that the pattern has just built is sure to match it.
+            if call.key.is_some() || plan.keying.is_scripted() {
+                keying::values_in(task, &key)?;
+            }
             subject.key = Some(plan.keying.app_key(&key, call.headers)?);
         }
         Ok(subject)

@@ -11,7 +11,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::store::{Entry, stamp::Stamps};
+use crate::store::{Entry, sparse::shrink_if_sparse, stamp::Stamps};
 
 /// What an entry costs beyond its key and value: its structs, its share of three indexes at their
 /// emptiest, and the allocator's rounding.
@@ -156,6 +156,7 @@ impl Table {
     /// Returns whether the key held a value.
     pub fn remove(&mut self, key: &str) -> bool {
         let Some(slot) = self.slots.remove(key) else { return false };
+        shrink_if_sparse(&mut self.slots);
         self.weight -= slot.weight;
         self.pinned_weight -= slot.pinned_weight();
         self.evictable.remove(&slot.queued_as);

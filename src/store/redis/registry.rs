@@ -10,6 +10,8 @@ use std::{
 
 use parking_lot::Mutex;
 
+use crate::store::sparse::shrink_if_sparse;
+
 type Members<K, V> = Mutex<HashMap<K, Weak<Member<K, V>>>>;
 
 pub struct Registry<K: Hash + Eq, V>(Arc<Members<K, V>>);
@@ -75,10 +77,7 @@ impl<K: Hash + Eq, V> Drop for Member<K, V> {
         if members.get(&self.key).is_some_and(|member| member.strong_count() == 0) {
             members.remove(&self.key);
         }
-        // A table that many small copies have grown is not counted against the large ones after them.
-        if members.capacity() > 1024.max(8 * members.len()) {
-            members.shrink_to_fit();
-        }
+        shrink_if_sparse(&mut members);
     }
 }
 
