@@ -8,8 +8,10 @@ mod status;
 
 use std::sync::Arc;
 
+use futures_util::future::Either;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Server;
+use tonic::{body::Body, service::Routes, transport::Server};
+use tower::{ServiceExt, service_fn};
 
 pub use self::socket::{Socket, SocketError};
 use self::{
@@ -59,18 +61,25 @@ pub async fn serve(
         .register_encoded_file_descriptor_set(DESCRIPTORS)
         .build_v1alpha()?;
     let transactions = TransactionalStateStoreServer::from_arc(door.clone());
+    let state = StateStoreServer::from_arc(door.clone()).max_decoding_message_size(LARGEST_REQUEST);
+    let the_rest = Routes::new(reflection)
+        .add_service(transactions.max_decoding_message_size(LARGEST_REQUEST))
+        .add_service(TransactionalStoreMultiMaxSizeServer::from_arc(door.clone()))
+        .add_service(QueriableStateStoreServer::from_arc(door))
+        .prepare();
+    // Tonic's router takes about 5% of a hit's time, so gets and sets go around it.
+    let services = service_fn(move |request: http::Request<Body>| {
+        if request.uri().path().starts_with("/dapr.proto.components.v1.StateStore/") {
+            Either::Left(state.clone().oneshot(request))
+        } else {
+            Either::Right(the_rest.clone().oneshot(request))
+        }
+    });
     Server::builder()
         .max_concurrent_streams(MOST_CALLS_PER_CONNECTION)
         // By default, a burst of calls that their callers cancel would cost daprd its connection.
         .http2_max_pending_accept_reset_streams(Some(MOST_CALLS_PER_CONNECTION as usize))
-        .add_service(reflection)
-        .add_service(
-            StateStoreServer::from_arc(door.clone()).max_decoding_message_size(LARGEST_REQUEST),
-        )
-        .add_service(transactions.max_decoding_message_size(LARGEST_REQUEST))
-        .add_service(TransactionalStoreMultiMaxSizeServer::from_arc(door.clone()))
-        .add_service(QueriableStateStoreServer::from_arc(door))
-        .serve_with_incoming_shutdown(socket.connections(), stop.cancelled())
+        .serve_with_incoming_shutdown(services, socket.connections(), stop.cancelled())
         .await?;
     Ok(())
 }
