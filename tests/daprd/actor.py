@@ -10,10 +10,10 @@ from fastapi import FastAPI
 
 
 class Counting(ActorInterface):
-    @actormethod(name="Peek")
+    @actormethod(name="Peek")  # type: ignore[untyped-decorator]
     async def peek(self) -> None: ...
 
-    @actormethod(name="Add")
+    @actormethod(name="Add")  # type: ignore[untyped-decorator]
     async def add(self) -> int:
         raise NotImplementedError
 
