@@ -14,18 +14,11 @@ use crate::{
     origin::{KIB, Origin},
     report::{Report, Target},
     support::{
-        pod::{self, Pod, STORE, Setup},
+        pod::{self, STORE, Setup},
         redis::Redis,
         state::State,
     },
 };
-
-/// `field` is one of /proc's, such as `VmRSS`.
-fn mebibytes(pod: &Pod, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", pod.pid())).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
-}
 
 pub async fn start(report: &mut Report) {
     let (origin, redis) = (Origin::quick(), Redis::start());
@@ -53,7 +46,7 @@ pub async fn start(report: &mut Report) {
     report.figure(
         "Resident when idle, on Redis",
         " MiB",
-        [mebibytes(&pod, "VmRSS")],
+        [pod.mebibytes("VmRSS")],
         Target::AtMost(12.0),
     );
 }
@@ -117,7 +110,7 @@ pub async fn memory(report: &mut Report) {
         join_all((0..8).map(reader)).await;
         let bound = Target::AtMost(1.25 * 64.0 + 32.0);
         let title = format!("Resident with a full {name} of 64 MiB");
-        report.figure(&title, " MiB", [mebibytes(&pod, "VmRSS")], bound);
-        report.figure("The same, at its peak", " MiB", [mebibytes(&pod, "VmHWM")], bound);
+        report.figure(&title, " MiB", [pod.mebibytes("VmRSS")], bound);
+        report.figure("The same, at its peak", " MiB", [pod.mebibytes("VmHWM")], bound);
     }
 }

@@ -230,6 +230,13 @@ impl Pod {
         self.process.child.id()
     }
 
+    /// `field` is one of Linux's, such as `VmRSS`.
+    pub fn mebibytes(&self, field: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
     /// The task door's `host:port`.
     pub fn address(&self) -> &str {
         &self.process.door

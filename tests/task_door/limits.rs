@@ -1,5 +1,7 @@
-//! Each bound, at its edge and past it. Where memory is at stake, the pod runs under a cap that
-//! would end it if the bound did not hold.
+//! Each bound, at its edge and past it. Where memory is at stake, the pod has a cap that it
+//! would pass if the bound did not hold.
+
+use std::ops::Deref;
 
 use futures_util::{
     StreamExt,
@@ -7,7 +9,6 @@ use futures_util::{
     stream::{self, FuturesUnordered},
 };
 use http::Method;
-use rlimit::Resource;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
@@ -25,21 +26,33 @@ use crate::{
 
 const MIB: usize = 1 << 20;
 
-/// Two threads, so that their stacks and arenas take the same share of the cap on every machine.
-async fn start_capped(setup: Setup, mebibytes: usize) -> Pod {
-    let pod = setup.env("TOKIO_WORKER_THREADS", 2).start().await;
-    limit(&pod, Resource::DATA, mebibytes * MIB);
-    pod
+/// A pod whose resident memory must never have passed its cap by the time it is dropped.
+struct Capped {
+    pod: Pod,
+    mebibytes: usize,
 }
 
-#[cfg(target_os = "linux")]
-fn limit(pod: &Pod, resource: Resource, most: usize) {
-    rlimit::prlimit(pod.pid() as i32, resource, Some((most as u64, most as u64)), None).unwrap();
+/// Two threads, so that they take the same share of the cap on every machine.
+async fn start_capped(setup: Setup, mebibytes: usize) -> Capped {
+    Capped { pod: setup.env("TOKIO_WORKER_THREADS", 2).start().await, mebibytes }
 }
 
-/// Only Linux can limit a running process.
-#[cfg(not(target_os = "linux"))]
-fn limit(_: &Pod, _: Resource, _: usize) {}
+impl Deref for Capped {
+    type Target = Pod;
+
+    fn deref(&self) -> &Pod {
+        &self.pod
+    }
+}
+
+impl Drop for Capped {
+    fn drop(&mut self) {
+        if cfg!(target_os = "linux") && !std::thread::panicking() {
+            let peak = self.pod.mebibytes("VmHWM");
+            assert!(peak <= self.mebibytes as f64, "it took {peak} MiB");
+        }
+    }
+}
 
 fn text_of_size(bytes: usize) -> String {
     format!("\"{}\"", "x".repeat(bytes - 2))
@@ -64,7 +77,7 @@ async fn a_key_has_at_most_8_kib_and_a_reply_256_levels() {
 #[tokio::test]
 async fn a_body_has_at_most_4_mib_and_256_levels_and_many_at_once_do_not_add_up() {
     let setup = Setup::standalone().task(task("get", "17", json!({"command": "get", "key": "k"})));
-    let pod = start_capped(setup, 768).await;
+    let pod = start_capped(setup, 512).await;
     let post = |member: &str| {
         send(pod.request(Method::POST, "/v1/tasks/get").body(format!("{{\"body\":{member}}}")))
     };
@@ -105,7 +118,7 @@ async fn endless_and_highly_compressed_replies_are_cut_off_however_many_arrive()
     let setup = Setup::standalone()
         .task(http_task("endless", &endless, json!({"keyPattern": "e:{id}"})))
         .task(http_task("bomb", &source.url("/{id}"), json!({"keyPattern": "b:{id}"})));
-    let pod = start_capped(setup, 768).await;
+    let pod = start_capped(setup, 512).await;
     for task in ["endless", "bomb"] {
         assert_mentions(pod.get(&format!("{task}?id=0")).await.failure(502), &["32 MiB"]);
         let replies = join_all((0..40).map(|id| pod.get(&format!("{task}?id={id}")))).await;
@@ -137,7 +150,7 @@ async fn a_hung_source_gets_256_calls_and_a_bounded_queue_and_delays_no_other_ta
     let pod = Setup::standalone()
         .task(http_task("hung", &hung.url("/{id}"), json!({"keyPattern": "h:{id}"})))
         .task(customer(&healthy.url("/{id}"), json!({})));
-    let pod = start_capped(pod, 768).await;
+    let pod = start_capped(pod, 512).await;
     hung.hold();
     let mut calls = FuturesUnordered::new();
     for id in 0..=256 + 4096 {
