@@ -16,11 +16,7 @@ use crate::{
     load::{Caller, LOAD_CORE, ROUNDS, move_to, warmed},
     origin::{KIB, Origin, value},
     report::{Report, Target},
-    support::{
-        pod::{Pod, send},
-        redis::Redis,
-        wait::until,
-    },
+    support::{pod::Pod, redis::Redis, wait::until},
 };
 
 const TTL: Duration = Duration::from_secs(2);
@@ -161,9 +157,7 @@ pub async fn tags(report: &mut Report) {
     move_to(LOAD_CORE);
     let invalidate = async |tag| {
         let started = Instant::now();
-        send(pod.request(Method::DELETE, &format!("/v1/stores/vnext-state/tags?tag={tag}")))
-            .await
-            .data();
+        pod.invalidate(tag).await;
         started.elapsed().as_secs_f64() * 1e6
     };
     let (mut many, mut one) = (Vec::new(), Vec::new());

@@ -54,20 +54,15 @@ impl Request {
     /// never repeats an address or a header's value, which may hold secrets.
     pub fn build(kind: Kind, config: &Value) -> Result<Self, Problem> {
         let config = Fields::of(config, "")?;
-        let (method, destination) = match kind {
-            Kind::Http => (method(&config, "method")?, url(&config)?),
-            Kind::Soap => (Method::POST, url(&config)?),
-            Kind::DaprService => {
-                (method(&config, "httpVerb")?, invocation(&config, "appId", "methodName")?)
-            }
-            Kind::DaprHttpEndpoint => {
-                (method(&config, "method")?, invocation(&config, "endpointName", "path")?)
-            }
+        let method = method(kind, &config)?;
+        let destination = match kind {
+            Kind::Http | Kind::Soap => url(&config)?,
+            Kind::DaprService => invocation(&config, "appId", "methodName")?,
+            Kind::DaprHttpEndpoint => invocation(&config, "endpointName", "path")?,
             Kind::DaprBinding => {
-                let path = format!("/v1.0/bindings/{}", name(&config, "bindingName")?);
-                (Method::POST, Destination::Sidecar(path))
+                Destination::Sidecar(format!("/v1.0/bindings/{}", name(&config, "bindingName")?))
             }
-            Kind::GetInstanceData => (Method::GET, instance_data(&config)?),
+            Kind::GetInstanceData => instance_data(&config)?,
         };
         let body = if method == Method::GET { None } else { body(kind, &config)? };
         Ok(Self {
@@ -154,16 +149,20 @@ pub(super) fn timeout(config: &Fields<'_>) -> Result<Duration, Problem> {
 
 /// Whether `config` has a body that its method keeps from being sent.
 pub(super) fn drops_body(kind: Kind, config: &Fields<'_>) -> bool {
+    let has = |name| config.filled(name).is_ok_and(|body| body.is_some());
+    // GetInstanceData has neither a body nor a method to choose.
+    kind != Kind::GetInstanceData
+        && method(kind, config) == Ok(Method::GET)
+        && (has("body") || has("rawBody"))
+}
+
+fn method(kind: Kind, config: &Fields<'_>) -> Result<Method, Problem> {
     let field = match kind {
         Kind::Http | Kind::DaprHttpEndpoint => "method",
         Kind::DaprService => "httpVerb",
-        Kind::DaprBinding | Kind::GetInstanceData | Kind::Soap => return false,
+        Kind::Soap | Kind::DaprBinding => return Ok(Method::POST),
+        Kind::GetInstanceData => return Ok(Method::GET),
     };
-    let has = |name| config.filled(name).is_ok_and(|body| body.is_some());
-    method(config, field) == Ok(Method::GET) && (has("body") || has("rawBody"))
-}
-
-fn method(config: &Fields<'_>, field: &str) -> Result<Method, Problem> {
     let parse = |text: &str| text.to_ascii_uppercase().parse().ok();
     Ok(config.parsed(field, "an HTTP method such as GET", parse)?.unwrap_or(Method::GET))
 }

@@ -2,7 +2,6 @@
 
 use std::{os::unix::process::CommandExt, process::Command};
 
-use http::Method;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -10,7 +9,7 @@ use crate::{
     KEY, customer,
     support::{
         daprd::{Daprd, Plan},
-        pod::{Pod, STORE, send, task},
+        pod::{Pod, STORE, task},
         program::{Program, command},
         redis::free_port,
         source::Source,
@@ -38,13 +37,7 @@ async fn check(plan: Plan, store_type: &str, connection: &str) -> (Pod, Daprd) {
     }
     assert_eq!((pod.get("customer?id=42").await.outcome(), source.calls()), ("hit", 1));
 
-    let post = |path: &str, body: serde_json::Value| {
-        send(
-            daprd
-                .request(Method::POST, &format!("/v1.0/state/{STORE}{path}"))
-                .body(body.to_string()),
-        )
-    };
+    let post = |path: &str, body| daprd.post(&format!("/v1.0/state/{STORE}{path}"), body);
     let upsert = |key| json!({"operation": "upsert", "request": {"key": key, "value": {"n": key}}});
     assert_eq!(
         post("/transaction", json!({"operations": [upsert("a"), upsert("b")]})).await.status,
@@ -83,16 +76,13 @@ async fn over_postgresql_with_its_queries() {
     let metadata = json!({"contentType": "application/json"});
     let items =
         ["c", "custom:d"].map(|key| json!({"key": key, "value": {"n": 7}, "metadata": metadata}));
-    let post = |path: String, body: serde_json::Value| {
-        send(daprd.request(Method::POST, &path).body(body.to_string()))
-    };
-    post(format!("/v1.0/state/{STORE}"), json!(items)).await;
+    daprd.post(&format!("/v1.0/state/{STORE}"), json!(items)).await;
 
     assert_eq!(pod.post("purge", json!({})).await.data(), &json!({"DeletedCount": 1}));
-    let left =
-        post(format!("/v1.0-alpha1/state/{STORE}/query"), json!({"filter": {"EQ": {"n": 7}}}))
-            .await
-            .json;
+    let left = daprd
+        .post(&format!("/v1.0-alpha1/state/{STORE}/query"), json!({"filter": {"EQ": {"n": 7}}}))
+        .await
+        .json;
     assert_eq!((&left["results"][0]["key"], left["results"].get(1)), (&json!("c"), None));
 }
 

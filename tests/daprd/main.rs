@@ -10,7 +10,7 @@ mod sharing;
 
 use serde_json::{Value, json};
 
-use crate::support::{pod::http_task, source::Source};
+use crate::support::{pod::customer_task, source::Source};
 
 const IN_MEMORY: &[(&str, &str)] = &[("inMemory", "true")];
 
@@ -18,9 +18,5 @@ const KEY: &str = "custom:c:42";
 
 /// Claims `KEY`.
 fn customer(source: &Source) -> Value {
-    http_task(
-        "customer",
-        &source.url("/c/{id}"),
-        json!({"keyPattern": "c:{id}", "ttlInSeconds": 600}),
-    )
+    customer_task(&source.url("/c/{id}"), json!({"ttlInSeconds": 600}))
 }

@@ -1,14 +1,13 @@
 //! One Redis, behind both our store and Dapr's own `state.redis`.
 
 use dapr::dapr::proto::runtime::v1::GetStateRequest;
-use http::Method;
 use serde_json::json;
 
 use crate::{
     KEY, customer,
     support::{
         daprd::{Daprd, Plan},
-        pod::{Pod, STORE as OURS, send},
+        pod::{Pod, STORE as OURS},
         redis::Redis,
         source::Source,
         wait::until,
@@ -33,8 +32,7 @@ async fn each_side_reads_the_others_values_etags_and_ttls() {
         let save = async |store, value, etag: Option<&str>| {
             let ttl = json!({"ttlInSeconds": "600"});
             let items = json!([{"key": writer, "value": value, "etag": etag, "metadata": ttl}]);
-            let request = daprd.request(Method::POST, &format!("/v1.0/state/{store}"));
-            send(request.body(items.to_string())).await.status
+            daprd.post(&format!("/v1.0/state/{store}"), items).await.status
         };
         assert_eq!(save(writer, 1, None).await, 204);
         let read = daprd.get(reader, writer).await;

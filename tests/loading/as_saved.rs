@@ -61,10 +61,9 @@ fn replacing(text: &str, pairs: &[(&str, &str)]) -> Vec<u8> {
     pairs.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to)).into()
 }
 
-/// By name. Each does something to both files.
-#[rustfmt::skip]
 type Save = fn(&str) -> Vec<u8>;
 
+/// By name. Each does something to both files.
 const FORMS: [(&str, Save); 7] = [
     ("clean", |text| text.into()),
     ("byte-order mark", |text| format!("\u{feff}{text}").into()),

@@ -8,10 +8,10 @@ mod outages;
 mod resilience;
 
 use futures_util::future::join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::{
-    pod::{Pod, STORE, Setup, http_task},
+    pod::{Pod, STORE, Setup, customer_task},
     redis::{ComponentMetadata, metadata},
     source::Source,
     wait::until,
@@ -20,13 +20,8 @@ use crate::support::{
 const CUSTOMER: &str = "customer?id=42";
 
 /// A pod with the task `customer`, which has `more` in its config.
-fn setup(settings: &ComponentMetadata, source: &Source, mut more: Value) -> Setup {
-    more["keyPattern"] = json!("c:{id}");
-    Setup::standalone().store(STORE, settings).task(http_task(
-        "customer",
-        &source.url("/{id}"),
-        more,
-    ))
+fn setup(settings: &ComponentMetadata, source: &Source, more: Value) -> Setup {
+    Setup::standalone().store(STORE, settings).task(customer_task(&source.url("/{id}"), more))
 }
 
 /// Their `cacheTimeout` is so long that a busy machine does not look like a sick Redis.

@@ -1,24 +1,16 @@
 //! Stale serving, refresh-ahead and tags, across pods.
 
 use futures_util::future::join_all;
-use http::Method;
 use serde_json::json;
 
 use crate::{
     CUSTOMER, pods,
     support::{
-        pod::{Pod, send},
         redis::{Cluster, Redis},
         source::Source,
         wait::until,
     },
 };
-
-async fn invalidate(pod: &Pod, tag: &str) {
-    send(pod.request(Method::DELETE, &format!("/v1/stores/vnext-state/tags?tag={tag}")))
-        .await
-        .data();
-}
 
 #[tokio::test]
 async fn through_an_outage_of_three_ttls_no_pod_fails_a_warm_key_until_its_tag_is_invalidated() {
@@ -39,7 +31,7 @@ async fn through_an_outage_of_three_ttls_no_pod_fails_a_warm_key_until_its_tag_i
     .await;
     // Each pod's first try, and then a probe a second between them.
     assert!(source.calls() as u64 <= 1 + 3 + 1 + began.elapsed().as_secs(), "{}", source.calls());
-    invalidate(&pods[0], "all").await;
+    pods[0].invalidate("all").await;
     for pod in &pods {
         until("the old value is gone", async || pod.get(CUSTOMER).await.status == 502).await;
     }
@@ -81,7 +73,7 @@ async fn on_a_cluster_a_tag_is_one_delete_however_many_carry_it_and_entries_go_f
     let keys = || cluster.nodes.iter().map(|node| node.query::<u64>(&["DBSIZE"])).sum::<u64>();
     load_all().await;
     let before = keys();
-    invalidate(&a, "all").await;
+    a.invalidate("all").await;
     assert_eq!(keys(), before - 1);
     load_all().await;
     assert_eq!(a.delete("customer/entries").await.data(), &json!({"DeletedCount": 200}));

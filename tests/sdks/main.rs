@@ -8,6 +8,5 @@ pub mod support;
 mod examples;
 mod invalidation;
 mod manual;
-
 mod read_through;
 mod system;

@@ -7,10 +7,10 @@ use serde_json::json;
 
 use crate::{
     examples::{example, python},
-    support::program::Program,
     support::{
         daprd::{Daprd, Plan},
         pod::{Pod, Setup, send},
+        program::Program,
         redis::{Redis, free_port},
     },
 };

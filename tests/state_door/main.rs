@@ -9,14 +9,13 @@ mod one_record;
 mod plain;
 mod read_through;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::support::{pod::http_task, source::Source};
+use crate::support::{pod::customer_task, source::Source};
 
 const IN_MEMORY: &[(&str, &str)] = &[("inMemory", "true")];
 
 /// Claims `custom:c:<id>`, and has `more` in its config.
-fn customer(source: &Source, mut more: Value) -> Value {
-    more["keyPattern"] = json!("c:{id}");
-    http_task("customer", &source.url("/c/{id}"), more)
+fn customer(source: &Source, more: Value) -> Value {
+    customer_task(&source.url("/c/{id}"), more)
 }

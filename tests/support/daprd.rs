@@ -278,8 +278,15 @@ impl Daprd {
         key: &str,
         value: serde_json::Value,
     ) -> impl Future<Output = Reply> + Send + use<> {
-        let items = json!([{"key": key, "value": value}]).to_string();
-        send(self.request(Method::POST, &format!("/v1.0/state/{store}")).body(items))
+        self.post(&format!("/v1.0/state/{store}"), json!([{"key": key, "value": value}]))
+    }
+
+    pub fn post(
+        &self,
+        path: &str,
+        body: serde_json::Value,
+    ) -> impl Future<Output = Reply> + Send + use<> {
+        send(self.request(Method::POST, path).body(body.to_string()))
     }
 
     pub fn delete(&self, store: &str, key: &str) -> impl Future<Output = Reply> + Send + use<> {

@@ -51,6 +51,12 @@ pub fn http_task(key: &str, url: &str, mut config: Value) -> Value {
     task(key, "CacheAside", config)
 }
 
+/// The task `customer`, which claims `custom:c:<id>` and has `more` in its config.
+pub fn customer_task(url: &str, mut more: Value) -> Value {
+    more["keyPattern"] = json!("c:{id}");
+    http_task("customer", url, more)
+}
+
 /// A Component resource. JSON is YAML too.
 pub fn component(
     name: &str,
@@ -294,6 +300,13 @@ impl Pod {
 
     pub fn delete(&self, call: &str) -> impl Future<Output = Reply> + Send + use<> {
         send(self.request(Method::DELETE, &format!("/v1/tasks/{call}")))
+    }
+
+    /// In the store of a task that names none. It must succeed.
+    pub async fn invalidate(&self, tag: &str) {
+        send(self.request(Method::DELETE, &format!("/v1/stores/{STORE}/tags?tag={tag}")))
+            .await
+            .data();
     }
 
     pub async fn admin(&self, path: &str) -> Reply {

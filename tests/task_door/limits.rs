@@ -13,11 +13,11 @@ use serde_json::json;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::{
-    CUSTOMER, customer,
+    CUSTOMER,
     sources::gzipped,
     start,
     support::{
-        pod::{Pod, STORE, Setup, http_task, send, task},
+        pod::{Pod, STORE, Setup, customer_task, http_task, send, task},
         source::{Source, json_reply},
         vnext::assert_mentions,
     },
@@ -132,7 +132,7 @@ async fn reused_and_unique_keys_with_large_values_stay_within_the_memory_limit()
     let values = [100, 10_000, 1_000_000].map(text_of_size);
     source.respond(move |call| json_reply(200, &values[call.number % 3]));
     let setup = Setup::standalone()
-        .task(customer(&source.url("/{id}"), json!({})))
+        .task(customer_task(&source.url("/{id}"), json!({})))
         .store(STORE, &[("inMemory", "true"), ("memoryLimit", "8Mi")]);
     let pod = start_capped(setup, 96).await;
     let calls = (0..600).map(|call| {
@@ -149,7 +149,7 @@ async fn a_hung_source_gets_256_calls_and_a_bounded_queue_and_delays_no_other_ta
     let (hung, healthy) = (Source::start(), Source::start());
     let pod = Setup::standalone()
         .task(http_task("hung", &hung.url("/{id}"), json!({"keyPattern": "h:{id}"})))
-        .task(customer(&healthy.url("/{id}"), json!({})));
+        .task(customer_task(&healthy.url("/{id}"), json!({})));
     let pod = start_capped(pod, 512).await;
     hung.hold();
     let mut calls = FuturesUnordered::new();
@@ -170,7 +170,7 @@ async fn a_hung_source_gets_256_calls_and_a_bounded_queue_and_delays_no_other_ta
 async fn thousands_of_idle_and_half_finished_clients_keep_nobody_else_waiting() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let source = Source::start();
-    let setup = Setup::standalone().task(customer(&source.url("/{id}"), json!({})));
+    let setup = Setup::standalone().task(customer_task(&source.url("/{id}"), json!({})));
     let pod = start_capped(setup, 256).await;
     let halves =
         ["", "GET /v1/ta", "POST /v1/tasks/customer HTTP/1.1\r\ncontent-length: 99\r\n\r\n{"];

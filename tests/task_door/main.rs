@@ -11,24 +11,18 @@ mod routes;
 mod sources;
 mod wire;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::{
-    pod::{Pod, Setup, http_task},
+    pod::{Pod, Setup, customer_task},
     source::Source,
 };
 
 /// The call that most tests make.
 const CUSTOMER: &str = "customer?id=42";
 
-/// The task `customer`, with `more` in its config.
-fn customer(url: &str, mut more: Value) -> Value {
-    more["keyPattern"] = json!("c:{id}");
-    http_task("customer", url, more)
-}
-
 async fn start(more: Value) -> (Source, Pod) {
     let source = Source::start();
-    let pod = Setup::standalone().task(customer(&source.url("/c/{id}"), more)).start().await;
+    let pod = Setup::standalone().task(customer_task(&source.url("/c/{id}"), more)).start().await;
     (source, pod)
 }

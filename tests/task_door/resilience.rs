@@ -1,13 +1,12 @@
 //! Stale serving, refresh-ahead and tags, as a caller sees them. `src/cache/tests` has their
 //! timing, on a paused clock.
 
-use http::Method;
 use serde_json::json;
 
 use crate::{
-    CUSTOMER, customer, start,
+    CUSTOMER, start,
     support::{
-        pod::{Pod, Setup, send, task},
+        pod::{Pod, Setup, customer_task, task},
         source::{Source, json_reply},
         wait::{until, until_some},
     },
@@ -57,7 +56,7 @@ async fn a_refresh_asks_with_the_sources_etag_and_a_304_renews_the_entry() {
 async fn a_prefill_carries_its_tasks_tags_and_deleting_all_entries_spares_other_keys() {
     let source = Source::start();
     let pod = Setup::standalone()
-        .task(customer(&source.url("/{id}"), json!({"cacheTags": ["t:{id}"]})))
+        .task(customer_task(&source.url("/{id}"), json!({"cacheTags": ["t:{id}"]})))
         .task(task("set", "StateStore", json!({"command": "set"})))
         .task(task("get", "StateStore", json!({"command": "get"})));
     let pod = pod.start().await;
@@ -65,7 +64,7 @@ async fn a_prefill_carries_its_tasks_tags_and_deleting_all_entries_spares_other_
         pod.post("set", json!({"key": key, "value": key})).await.data();
     }
     assert_eq!(pod.get(CUSTOMER).await.data(), "c:42");
-    send(pod.request(Method::DELETE, "/v1/stores/vnext-state/tags?tag=t:42")).await.data();
+    pod.invalidate("t:42").await;
     assert_eq!(pod.get(CUSTOMER).await.outcome(), "miss");
     assert_eq!(pod.get("customer?id=7").await.data(), "c:7");
 

@@ -4,9 +4,9 @@ use http::Method;
 use serde_json::json;
 
 use crate::{
-    CUSTOMER, customer, start,
+    CUSTOMER, start,
     support::{
-        pod::{self, Setup, http_task, send, task},
+        pod::{self, Setup, customer_task, http_task, send, task},
         source::Source,
         vnext::{assert_mentions, outcome_of},
     },
@@ -115,7 +115,7 @@ async fn the_highest_version_runs_unless_another_is_named_and_all_are_listed() {
 #[tokio::test]
 async fn the_token_guards_the_task_door_and_reaches_no_source() {
     let source = Source::start();
-    let pod = Setup::standalone().task(customer(&source.url("/{id}"), json!({})));
+    let pod = Setup::standalone().task(customer_task(&source.url("/{id}"), json!({})));
     let pod = pod.env("APP_API_TOKEN", "s3cret\n").start().await;
     let with = |token| {
         send(pod.request(Method::GET, "/v1/tasks/customer?id=1").header("dapr-api-token", token))

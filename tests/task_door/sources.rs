@@ -7,9 +7,9 @@ use http::Response;
 use serde_json::{Value, json};
 
 use crate::{
-    CUSTOMER, customer, start,
+    CUSTOMER, start,
     support::{
-        pod::{Pod, STORE, Setup, task},
+        pod::{Pod, STORE, Setup, customer_task, task},
         sidecar::Sidecar,
         source::{Source, json_reply, reply},
         vnext::assert_mentions,
@@ -71,7 +71,7 @@ async fn a_reply_that_is_cut_short_is_a_failure_though_its_start_is_json() {
         "HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\n123",
         "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\n123\r\n",
     ] {
-        let task = customer(&raw_source(start, None).await, json!({}));
+        let task = customer_task(&raw_source(start, None).await, json!({}));
         let pod = Setup::standalone().task(task).start().await;
         assert_mentions(pod.get(CUSTOMER).await.failure(502), &["cut short"]);
         assert_nothing_stored(&pod).await;

@@ -2,10 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{
-    pod::Setup,
-    source::Source,
-    vnext::{assert_mentions, cache_aside, definition},
+use crate::{
+    support::{pod::Setup, source::Source, vnext::assert_mentions},
+    with_source,
 };
 
 const GUID: &str = "8b1f0c52-3c0e-4b7e-9d0a-0f6d1c2e3a4b";
@@ -22,12 +21,7 @@ async fn an_instance_is_read_by_key_or_id_from_where_its_domain_runs() {
     ] {
         config["flow"] = "orders".into();
         config.as_object_mut().unwrap().entry("domain").or_insert("core".into());
-        let (source, pattern) = (format!("{name}-source"), format!("{name}:{{id}}"));
-        setup = setup.task(definition(&source, 13, config)).task(cache_aside(
-            name,
-            &source,
-            json!({"keyPattern": pattern}),
-        ));
+        setup = with_source(setup, name, 13, config);
     }
     let pod = setup.start().await;
     let whole = json!({"data": {"total": 5}, "eTag": "1", "extensions": {}});

@@ -17,13 +17,23 @@ use serde_json::{Value, json};
 
 use crate::support::{
     pod::{Pod, Setup},
-    vnext::definition,
+    vnext::{cache_aside, definition},
 };
 
 /// Adds the State Store tasks `get`, `set` and `delete`, which take their key from the request.
 fn with_state_tasks(setup: Setup) -> Setup {
     let task = |command| definition(command, 17, json!({"command": command}));
     ["get", "set", "delete"].map(task).into_iter().fold(setup, Setup::task)
+}
+
+/// Adds the task `name`, which takes an `id`, and its source.
+fn with_source(setup: Setup, name: &str, task_type: u8, config: Value) -> Setup {
+    let (source, pattern) = (format!("{name}-source"), format!("{name}:{{id}}"));
+    setup.task(definition(&source, task_type, config)).task(cache_aside(
+        name,
+        &source,
+        json!({"keyPattern": pattern}),
+    ))
 }
 
 /// What the store holds under `key`, with no mapping and no load.

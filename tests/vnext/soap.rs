@@ -11,7 +11,7 @@ use crate::{
         vnext::{assert_mentions, cache_aside, definition, http_get},
         wait::until,
     },
-    with_state_tasks,
+    with_source, with_state_tasks,
 };
 
 const SOAP_11: &str = "http://schemas.xmlsoap.org/soap/envelope/";
@@ -41,12 +41,7 @@ async fn start() -> (Source, Pod) {
             "headers": {"Authorization": "Basic eDp5"},
             "acceptedStatusCodes": ["500"],
         });
-        let (source, pattern) = (format!("{name}-source"), format!("{name}:{{id}}"));
-        setup = setup.task(definition(&source, 16, config)).task(cache_aside(
-            name,
-            &source,
-            json!({"keyPattern": pattern}),
-        ));
+        setup = with_source(setup, name, 16, config);
     }
     (source, setup.start().await)
 }

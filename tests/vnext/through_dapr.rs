@@ -7,23 +7,14 @@ use crate::{
     execution::{self, result_of},
     support::{
         daprd::Plan,
-        pod::{STORE, Setup},
+        pod::STORE,
         sidecar::Sidecar,
         source::{Source, reply},
-        vnext::{assert_mentions, cache_aside, definition},
+        vnext::assert_mentions,
         wait::until,
     },
+    with_source,
 };
-
-/// Adds the task `name`, which takes an `id`, and its source.
-fn with_source(setup: Setup, name: &str, task_type: u8, config: Value) -> Setup {
-    let (source, pattern) = (format!("{name}-source"), format!("{name}:{{id}}"));
-    setup.task(definition(&source, task_type, config)).task(cache_aside(
-        name,
-        &source,
-        json!({"keyPattern": pattern}),
-    ))
-}
 
 fn http_binding(name: &str) -> Value {
     let metadata = json!({"method": "POST", "path": "/rates/{id}", "ForwardingHeaders": "a"});
