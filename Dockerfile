@@ -8,7 +8,7 @@ ARG DOTNET_RUNTIME_IMAGE=mcr.microsoft.com/dotnet/runtime:10.0-noble-chiseled
 FROM ${RUST_IMAGE} AS build
 WORKDIR /source
 COPY . .
-# glibc, linked statically: musl's allocator would slow every hit.
+# Linked statically, since the default image has no libraries.
 RUN host=$(rustc --print host-tuple) \
  && RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --target "$host" \
  && install -D "target/$host/release/dapr-cache-aside" /image/usr/local/bin/dapr-cache-aside \
