@@ -57,10 +57,18 @@ impl Redis {
         (0..5).find_map(attempt).expect("no free port")
     }
 
-    /// A replica that has caught up with the primary on this port, which may be a proxy's.
+    /// The first replica of the primary on this port, which may be a proxy's.
+    ///
+    /// A replica calls its link up before the primary counts it as online, and that can be a second
+    /// before it is sent any write. Only an acknowledged write shows that both are past.
     pub fn replica_of(port: u16) -> Self {
         let replica = Self::with_config(&format!("replicaof 127.0.0.1 {port}"));
         wait_until("the replica has synced", || replica.info("master_link_status") == "up");
+        // A message is replicated like a write, and leaves no key behind.
+        let mut write = redis::pipe();
+        write.publish("replicated", "").ignore().cmd("WAIT").arg(1).arg(100);
+        let acknowledgements = || write.query::<(u64,)>(&mut connect(port)?);
+        wait_until("the replica acknowledges", || matches!(acknowledgements(), Ok((1..,))));
         replica
     }
 
@@ -87,10 +95,7 @@ impl Redis {
     }
 
     pub fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
-        let client = redis::Client::open(("127.0.0.1", self.port))?;
-        let mut connection = client.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection)
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut connect(self.port)?)
     }
 
     pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
@@ -113,6 +118,13 @@ impl Redis {
         let statistics = self.info(&format!("cmdstat_{command}"));
         statistics.split([',', '=']).nth(1).map_or(0, |calls| calls.parse().unwrap())
     }
+}
+
+fn connect(port: u16) -> RedisResult<redis::Connection> {
+    let client = redis::Client::open(("127.0.0.1", port))?;
+    let connection = client.get_connection_with_timeout(PATIENCE)?;
+    connection.set_read_timeout(Some(PATIENCE))?;
+    Ok(connection)
 }
 
 impl Process {

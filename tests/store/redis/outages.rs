@@ -164,11 +164,17 @@ async fn a_full_redis_refuses_whole_writes_and_still_serves_reads_and_deletes() 
     }
 }
 
-#[tokio::test]
-async fn a_strong_write_needs_its_replicas_and_holds_no_other_call_up() {
+/// A primary, the link to its replica, and that replica.
+fn replicated() -> (Redis, Proxy, Redis) {
     let primary = Redis::start();
     let replication = Proxy::to(primary.port());
     let replica = Redis::replica_of(replication.port());
+    (primary, replication, replica)
+}
+
+#[tokio::test]
+async fn a_strong_write_succeeds_only_once_its_replicas_have_it() {
+    let (primary, replication, replica) = replicated();
     let pod = pod(primary.metadata());
     let is_confirmed = async || pod.store.write(strong(set(KEY, "v"))).await.is_ok();
     eventually("the replica acknowledges", is_confirmed).await;
@@ -176,7 +182,25 @@ async fn a_strong_write_needs_its_replicas_and_holds_no_other_call_up() {
 
     replication.hold_replies();
     let permit = pod.permit(claim("loaded")).await;
-    let strong_fill = Fill { consistency: Consistency::Strong, ..fill("v") };
+    let (sets, deleted, filled) = tokio::join!(
+        join_all((0..100).map(|_| pod.store.write(strong(set(KEY, "new"))))),
+        pod.store.write(strong(delete(KEY))),
+        permit.fill(Fill { consistency: Consistency::Strong, ..fill("v") }),
+    );
+    for outcome in sets.into_iter().chain([deleted, filled.map(drop)]) {
+        let is_short =
+            matches!(&outcome, Err(StoreError::Unavailable(why)) if why.contains("0 of 1"));
+        assert!(is_short, "{outcome:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_strong_write_that_waits_for_its_replicas_holds_no_other_call_up() {
+    let (primary, replication, _replica) = replicated();
+    let pod = pod(primary.metadata());
+    replication.hold_replies();
+    let keep_waiting =
+        async { while is_unavailable(pod.store.write(strong(set(KEY, "v"))).await) {} };
     let others_go_on = async || {
         let is_waiting = || primary.info("blocked_clients") == "1";
         let waits = primary.calls("wait");
@@ -185,13 +209,8 @@ async fn a_strong_write_needs_its_replicas_and_holds_no_other_call_up() {
         pod.strong_text("other").await;
         was_waiting && is_waiting() && primary.calls("wait") == waits
     };
-    let (sets, deleted, filled, ()) = tokio::join!(
-        join_all((0..100).map(|_| pod.store.write(strong(set(KEY, "new"))))),
-        pod.store.write(strong(delete(KEY))),
-        permit.fill(strong_fill),
-        eventually("calls pass during one WAIT", others_go_on),
-    );
-    for outcome in sets.into_iter().chain([deleted, filled.map(drop)]) {
-        assert!(matches!(outcome, Err(StoreError::Unavailable(why)) if why.contains("0 of 1")));
+    tokio::select! {
+        () = keep_waiting => panic!("a strong write did without its replica"),
+        () = eventually("calls pass during one WAIT", others_go_on) => {}
     }
 }
