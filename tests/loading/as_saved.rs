@@ -2,11 +2,7 @@
 
 use encoding_rs::WINDOWS_1254;
 
-use crate::support::{
-    pod::Setup,
-    source::Source,
-    vnext::{assert_mentions, outcome_of},
-};
+use crate::support::{pod::Setup, program::outcome_of, source::Source, text::assert_mentions};
 
 const TASK: &str = r#"{
   "key": "müşteri",

@@ -6,8 +6,10 @@ use crate::{
     Folder,
     support::{
         pod::{self, http_task},
+        program::outcome_of,
         source::Source,
-        vnext::{assert_mentions, cache_aside, definition, expression, http_get, outcome_of},
+        text::assert_mentions,
+        vnext::{cache_aside, definition, expression, http_get},
     },
 };
 

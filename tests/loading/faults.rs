@@ -7,11 +7,11 @@ use crate::{
     Folder, NOWHERE, sound,
     support::{
         pod::{STORE, Setup, http_task, send, write_file},
+        program::outcome_of,
         source::Source,
         state::State,
-        vnext::{
-            assert_mentions, cache_aside, definition, expression, http_get, outcome_of, reference,
-        },
+        text::assert_mentions,
+        vnext::{cache_aside, definition, expression, http_get, reference},
         wait::until,
     },
 };

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use crate::support::{
     pod::{self, http_task, write_file},
-    vnext::outcome_of,
+    program::outcome_of,
 };
 
 /// For sources that are loaded and never called.

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use crate::{
     Folder, NOWHERE, sound,
-    support::vnext::{assert_mentions, cache_aside, definition, http_get},
+    support::{
+        text::assert_mentions,
+        vnext::{cache_aside, definition, http_get},
+    },
 };
 
 #[test]
@@ -40,7 +43,7 @@ fn links_are_followed_and_a_loop_or_a_stray_dead_link_is_harmless() {
     assert_eq!(folder.tasks_in(&["current"]), ["a@1.0.0", "b@1.0.0"]);
 
     let faults = folder.link("tasks/dead.json", "absent").faults_in(&["tasks"]);
-    assert_mentions(&faults.concat(), &["tasks/dead.json: cannot be read"]);
+    assert_mentions(faults.concat(), &["tasks/dead.json: cannot be read"]);
 }
 
 #[test]
@@ -83,10 +86,7 @@ fn a_task_belongs_to_its_own_project_however_it_is_reached() {
         ["project", "project/Tasks/a.json", "outside/../project/Tasks", "linked", "linked.json"]
     {
         let faults = folder.faults_in(&[path]);
-        assert_mentions(
-            &faults.concat(),
-            &["vnext.config.json: runtimeVersion: must be a version"],
-        );
+        assert_mentions(faults.concat(), &["vnext.config.json: runtimeVersion: must be a version"]);
     }
     assert_eq!(folder.check_from("project/Tasks", &["."]).1, 1);
     assert_eq!(folder.check_from("project", &["../outside"]).1, 0);

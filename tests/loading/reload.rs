@@ -11,7 +11,8 @@ use crate::{
     support::{
         pod::{Pod, Setup, http_task, send, write_file},
         source::Source,
-        vnext::{assert_mentions, cache_aside, http_get},
+        text::assert_mentions,
+        vnext::{cache_aside, http_get},
         wait::until,
     },
 };
@@ -124,7 +125,7 @@ async fn a_faulty_reload_is_logged_and_listed_and_changes_nothing() {
     keeps_serving_despite("a.json: is not valid JSON").await;
     fs::remove_dir_all(pod.path("tasks")).unwrap();
     keeps_serving_despite("tasks: cannot be read").await;
-    assert_mentions(&pod.log(), &["the previous tasks stay in use"]);
+    assert_mentions(pod.log(), &["the previous tasks stay in use"]);
 
     write_file(&pod.path("tasks/both.json"), json!([task, sound("b")]).to_string());
     until_tasks_are(&pod, &["a", "b"]).await;

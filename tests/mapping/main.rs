@@ -1,5 +1,8 @@
 //! Expressions, transforms and C# scripts, through the mapping layer's public API.
 
+#[path = "../support/mod.rs"]
+pub mod support;
+
 mod csharp;
 mod environment;
 mod expressions;
@@ -13,6 +16,8 @@ use std::collections::BTreeMap;
 
 use dapr_cache_aside::mapping::{Context, TaskResult};
 use serde_json::{Value, json};
+
+use crate::support::text::assert_mentions;
 
 /// Numbers that a double would change, and members out of alphabetical order.
 const EXACT: &str =
@@ -56,10 +61,4 @@ fn result(data: &str) -> TaskResult {
         headers: names(&[("x-request-id", "r-1")]),
         metadata: json!({"CacheHit": true}),
     }
-}
-
-#[track_caller]
-fn assert_mentions(error: impl ToString, parts: &[&str]) {
-    let message = error.to_string();
-    assert!(parts.iter().all(|part| message.contains(part)), "expected {parts:?} in: {message}");
 }

@@ -15,10 +15,10 @@ use crate::{
     support::{
         daprd::Plan,
         pod,
-        program::{Program, command},
+        program::{Program, command, outcome_of},
         sidecar::Sidecar,
         source::Source,
-        vnext::{assert_mentions, outcome_of},
+        text::{assert_mentions, code_blocks},
     },
     text,
 };
@@ -36,14 +36,8 @@ fn pages() -> Vec<PathBuf> {
     files(&["README.md", "CHANGELOG.md", "docs", "examples"], "md")
 }
 
-fn blocks(page: &str, language: &str) -> Vec<String> {
-    let rests =
-        page.split(&format!("```{language}\n")).skip(1).map(str::to_owned).collect::<Vec<_>>();
-    rests.iter().map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect()
-}
-
 fn in_readme(language: &str) -> String {
-    blocks(&text("README.md"), language).remove(0)
+    code_blocks(&text("README.md"), language).remove(0)
 }
 
 #[test]
@@ -69,7 +63,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 #[test]
 fn every_task_file_that_is_shown_or_shipped_is_sound_and_fits_the_schema() {
     let read = |path| fs::read_to_string(path).unwrap();
-    let shown = pages().into_iter().flat_map(|page| blocks(&read(page), "json"));
+    let shown = pages().into_iter().flat_map(|page| code_blocks(&read(page), "json"));
     let shipped = files(&["deploy", "examples"], "json").into_iter().map(read);
     let tasks = Vec::from_iter(shown.chain(shipped).filter(|text| text.contains("\"attributes\"")));
     assert!(tasks.len() >= 7);
@@ -99,7 +93,7 @@ async fn the_task_door_page_runs_on_the_readmes_task() {
     let sidecar = Sidecar::start();
     let pod = sidecar.pod().file("tasks/customer.json", in_readme("json")).start().await;
     sidecar.attach(&pod, "cache", &[("inMemory", "true")]).await;
-    let lines = blocks(&text("docs/task-door.md"), "sh").remove(0);
+    let lines = code_blocks(&text("docs/task-door.md"), "sh").remove(0);
     let mut shell = command("sh");
     shell.args(["-ec", &lines.replace("localhost:3580", pod.address())]);
     let printed = Program::start(shell, 0, 0).finish().await.unwrap();

@@ -9,8 +9,8 @@ use crate::{
     document,
     support::{
         pod::{self, Setup, http_task, send, task},
+        program::outcome_of,
         source::{Source, json_reply},
-        vnext::outcome_of,
     },
 };
 

@@ -19,7 +19,7 @@ use tonic::{
 use crate::support::{
     pod::{Setup, http_task, send},
     source::{Source, reply},
-    vnext::assert_mentions,
+    text::assert_mentions,
 };
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
@@ -133,5 +133,5 @@ async fn spans_go_over_grpc_and_under_the_service_name_that_the_variables_ask_fo
     pod.get("customer?id=1").await.data();
     pod.signal("INT");
     pod.exit_status().await;
-    assert_mentions(&format!("{:?}", exports.try_recv()), &["shop-cache", "load customer"]);
+    assert_mentions(format!("{:?}", exports.try_recv()), &["shop-cache", "load customer"]);
 }

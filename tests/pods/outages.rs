@@ -9,7 +9,7 @@ use crate::{
         proxy::Proxy,
         redis::{Redis, metadata},
         source::Source,
-        vnext::assert_mentions,
+        text::assert_mentions,
         wait::until,
     },
     until_connected,

@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use crate::{
     examples::{build_go, node},
-    support::program::command,
+    support::{program::command, text::code_blocks},
     system::System,
 };
 
@@ -20,9 +20,8 @@ func main() {
     if err != nil { panic(err) }
 }"#;
 
-fn snippet(language: &str) -> &'static str {
-    let (_, rest) = PAGE.split_once(&format!("```{language}\n")).unwrap();
-    rest.split_once("```").unwrap().0
+fn snippet(language: &str) -> String {
+    code_blocks(PAGE, language).remove(0)
 }
 
 fn interpreted(interpreter: &str, script: &str) -> Command {
@@ -33,7 +32,7 @@ fn interpreted(interpreter: &str, script: &str) -> Command {
 
 fn go(folder: &Path) -> Command {
     let file = folder.join("main.go");
-    fs::write(&file, AROUND_GO.replace("SNIPPET", snippet("go"))).unwrap();
+    fs::write(&file, AROUND_GO.replace("SNIPPET", &snippet("go"))).unwrap();
     command(build_go(&file, folder))
 }
 

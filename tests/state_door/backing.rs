@@ -10,7 +10,7 @@ use crate::{
         sidecar::Sidecar,
         source::Source,
         state::{State, metadata},
-        vnext::assert_mentions,
+        text::assert_mentions,
     },
 };
 

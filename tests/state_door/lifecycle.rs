@@ -9,11 +9,12 @@ use crate::{
     IN_MEMORY, customer,
     support::{
         pod::{STORE, Setup, write_file},
+        program::outcome_of,
         redis::Redis,
         sidecar::Sidecar,
         source::Source,
         state::State,
-        vnext::{assert_mentions, outcome_of},
+        text::assert_mentions,
         wait::until,
     },
 };
@@ -105,7 +106,7 @@ async fn a_remembered_init_of_format_1_opens_beside_a_damaged_one() {
     write_file(&setup.path(REMEMBERED), record);
     let pod = setup.file("sockets/.cache-aside/damaged.init", "{\"form").start().await;
     State::connect(&pod.socket(), "cache").set("key", "1").await.unwrap();
-    assert_mentions(&pod.log(), &["damaged.init"]);
+    assert_mentions(pod.log(), &["damaged.init"]);
 }
 
 #[tokio::test]

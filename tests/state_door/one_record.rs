@@ -9,7 +9,7 @@ use crate::{
         pod::{STORE, send},
         sidecar::Sidecar,
         source::Source,
-        vnext::assert_mentions,
+        text::assert_mentions,
         wait::until,
     },
 };

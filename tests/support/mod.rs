@@ -10,5 +10,6 @@ pub mod redis;
 pub mod sidecar;
 pub mod source;
 pub mod state;
+pub mod text;
 pub mod vnext;
 pub mod wait;

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsStr,
     fs,
-    process::{Child, Command, Stdio},
+    process::{Child, Command, Output, Stdio},
 };
 
 use tempfile::NamedTempFile;
@@ -17,6 +17,12 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::vars().filter(|(name, _)| !is_setting(name)));
     command
+}
+
+/// What a command that ends by itself printed, and its exit status.
+pub fn outcome_of(command: &mut Command) -> (String, i32) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    (String::from_utf8([stdout, stderr].concat()).unwrap(), status.code().unwrap())
 }
 
 /// Killed when dropped.

@@ -1,6 +1,4 @@
-//! Components as a vNext project has them, and `check`.
-
-use std::process::{Command, Output};
+//! Components as a vNext project has them.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
@@ -43,15 +41,4 @@ pub fn script(code: &str) -> Value {
 
 pub fn expression(code: &str) -> Value {
     json!({"location": "dynamicExpresso", "encoding": "NAT", "code": code})
-}
-
-/// What a command that ends by itself printed, and its exit status.
-pub fn outcome_of(command: &mut Command) -> (String, i32) {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    (String::from_utf8([stdout, stderr].concat()).unwrap(), status.code().unwrap())
-}
-
-#[track_caller]
-pub fn assert_mentions(text: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| text.contains(part)), "expected {parts:?} in: {text}");
 }

@@ -8,7 +8,7 @@ use crate::{
     support::{
         pod::{Pod, Reply, Setup, http_task, send, task},
         source::{Source, json_reply},
-        vnext::assert_mentions,
+        text::assert_mentions,
     },
 };
 

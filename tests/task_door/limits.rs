@@ -19,7 +19,7 @@ use crate::{
     support::{
         pod::{Pod, STORE, Setup, customer_task, http_task, send, task},
         source::{Source, json_reply},
-        vnext::assert_mentions,
+        text::assert_mentions,
     },
     wire::{begin_get, raw_source, rest_of},
 };
@@ -156,7 +156,7 @@ async fn a_hung_source_gets_256_calls_and_a_bounded_queue_and_delays_no_other_ta
     for id in 0..=256 + 4096 {
         calls.push(rest_of(begin_get(&pod, &format!("hung?id={id}")).await));
     }
-    assert_mentions(&calls.next().await.unwrap(), &["503", "too many loads"]);
+    assert_mentions(calls.next().await.unwrap(), &["503", "too many loads"]);
     for outcome in ["miss", "hit"] {
         assert_eq!(pod.get(CUSTOMER).await.outcome(), outcome);
     }

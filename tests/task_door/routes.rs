@@ -7,8 +7,9 @@ use crate::{
     CUSTOMER, start,
     support::{
         pod::{self, Setup, customer_task, http_task, send, task},
+        program::outcome_of,
         source::Source,
-        vnext::{assert_mentions, outcome_of},
+        text::assert_mentions,
     },
 };
 

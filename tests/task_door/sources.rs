@@ -12,7 +12,7 @@ use crate::{
         pod::{Pod, STORE, Setup, customer_task, task},
         sidecar::Sidecar,
         source::{Source, json_reply, reply},
-        vnext::assert_mentions,
+        text::assert_mentions,
     },
     wire::{raw_source, tls_source},
 };

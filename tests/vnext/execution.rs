@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::support::{
     pod::{Pod, Setup, http_task, send},
     source::{Source, reply},
-    vnext::{assert_mentions, expression},
+    text::assert_mentions,
+    vnext::expression,
 };
 
 pub fn body(task_type: &str, binding: Value) -> String {

@@ -8,7 +8,8 @@ use crate::{
     support::{
         pod::{Setup, send},
         source::{Source, json_reply},
-        vnext::{assert_mentions, base64, cache_aside, definition, expression, http_get},
+        text::assert_mentions,
+        vnext::{base64, cache_aside, definition, expression, http_get},
     },
     with_state_tasks,
 };

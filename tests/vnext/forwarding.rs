@@ -7,7 +7,7 @@ use crate::{
     support::{
         pod::{Setup, send},
         source::Source,
-        vnext::assert_mentions,
+        text::assert_mentions,
     },
 };
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    support::{pod::Setup, source::Source, vnext::assert_mentions},
+    support::{pod::Setup, source::Source, text::assert_mentions},
     with_source,
 };
 

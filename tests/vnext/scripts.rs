@@ -8,11 +8,10 @@ use crate::{
     stored,
     support::{
         pod::{Pod, Setup, write_file},
+        program::outcome_of,
         source::{Source, reply},
-        vnext::{
-            assert_mentions, base64, cache_aside, definition, expression, http_get, outcome_of,
-            script,
-        },
+        text::assert_mentions,
+        vnext::{base64, cache_aside, definition, expression, http_get, script},
         wait::until,
     },
     with_state_tasks,

@@ -8,7 +8,8 @@ use crate::{
     support::{
         pod::{Pod, Setup},
         source::{Source, reply},
-        vnext::{assert_mentions, cache_aside, definition, http_get},
+        text::assert_mentions,
+        vnext::{cache_aside, definition, http_get},
         wait::until,
     },
     with_source, with_state_tasks,

@@ -6,7 +6,8 @@ use crate::{
     stored,
     support::{
         pod::{Setup, write_file},
-        vnext::{assert_mentions, definition},
+        text::assert_mentions,
+        vnext::definition,
         wait::until,
     },
     with_state_tasks,

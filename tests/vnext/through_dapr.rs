@@ -10,7 +10,7 @@ use crate::{
         pod::STORE,
         sidecar::Sidecar,
         source::{Source, reply},
-        vnext::assert_mentions,
+        text::assert_mentions,
         wait::until,
     },
     with_source,
