@@ -9,6 +9,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(["state.proto"], ["proto"])?;
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join("state.descriptors"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().bytes(".").compile_fds(descriptors)?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .codec_path("crate::component::codec::Fitted")
+        .compile_fds(descriptors)?;
     Ok(())
 }

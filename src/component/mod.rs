@@ -1,5 +1,7 @@
 //! The state door: the pluggable component `state.cache-aside`, on a Unix socket.
 
+mod batched;
+mod codec;
 mod convert;
 mod door;
 mod service;
@@ -8,13 +10,14 @@ mod status;
 
 use std::sync::Arc;
 
-use futures_util::future::Either;
-use tokio_util::sync::CancellationToken;
+use futures_util::{TryStreamExt, future::Either};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{body::Body, service::Routes, transport::Server};
 use tower::{ServiceExt, service_fn};
 
 pub use self::socket::{Socket, SocketError};
 use self::{
+    batched::batched,
     door::StateDoor,
     proto::{
         queriable_state_store_server::QueriableStateStoreServer,
@@ -75,11 +78,15 @@ pub async fn serve(
             Either::Right(the_rest.clone().oneshot(request))
         }
     });
+    let carriers = TaskTracker::new();
+    let connections = socket.connections().map_ok(|stream| batched(stream, &carriers));
     Server::builder()
         .max_concurrent_streams(MOST_CALLS_PER_CONNECTION)
         // By default, a burst of calls that their callers cancel would cost daprd its connection.
         .http2_max_pending_accept_reset_streams(Some(MOST_CALLS_PER_CONNECTION as usize))
-        .serve_with_incoming_shutdown(services, socket.connections(), stop.cancelled())
+        .serve_with_incoming_shutdown(services, connections, stop.cancelled())
         .await?;
+    carriers.close();
+    carriers.wait().await;
     Ok(())
 }
