@@ -76,6 +76,11 @@ impl Call<'_> {
         self.keys.first().copied().unwrap_or_default()
     }
 
+    /// The bytes of its keys and arguments.
+    pub fn size(&self) -> usize {
+        self.keys.iter().map(|key| key.len()).chain(self.arguments.iter().map(Bytes::len)).sum()
+    }
+
     pub fn by_digest(&self) -> Cmd {
         self.command("EVALSHA", &self.script.digest)
     }
@@ -86,8 +91,14 @@ impl Call<'_> {
     }
 
     fn command(&self, name: &str, script: &str) -> Cmd {
-        let mut command = redis::cmd(name);
-        command.arg(script).arg(self.keys.len()).arg(&self.keys);
+        // Sized beforehand, or the argument after a large value would double the buffer.
+        let key_count = self.keys.len().to_string();
+        let head = [name, script, &key_count];
+        let mut command = Cmd::with_capacity(
+            head.len() + self.keys.len() + self.arguments.len(),
+            head.map(str::len).iter().sum::<usize>() + self.size(),
+        );
+        command.arg(&head).arg(&self.keys);
         for argument in &self.arguments {
             command.arg(argument.as_ref());
         }

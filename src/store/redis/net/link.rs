@@ -20,6 +20,7 @@ use super::{
     dial::Dialer,
     failure,
     replicas::{Confirmations, Replicas},
+    window::Window,
 };
 use crate::store::{
     Consistency, StoreError,
@@ -65,6 +66,9 @@ pub struct Link {
     /// All callers share it, so concurrent calls are pipelined.
     main: MultiplexedConnection,
     replicas: Replicas,
+    /// One for each connection, since a `WAIT` holds up the calls on its own.
+    main_window: Window,
+    replicas_window: Window,
     replies: AtomicU64,
 }
 
@@ -98,10 +102,21 @@ impl Link {
             None => (dialer.dial(address).await?, false),
         };
         let (replicas, confirmations) = Replicas::new(second);
-        let (address, lease, replies) = (address.clone(), Arc::new(Lease::new()), 0.into());
+        let lease = Arc::new(Lease::new());
         // Nothing has been read yet, so no notice can have been missed.
         lease.extend_to(Instant::now() + LEASE);
-        Ok((Self { address, can_track, lease, closed, main, replicas, replies }, confirmations))
+        let link = Self {
+            address: address.clone(),
+            can_track,
+            lease,
+            closed,
+            main,
+            replicas,
+            main_window: Window::new(),
+            replicas_window: Window::new(),
+            replies: 0.into(),
+        };
+        Ok((link, confirmations))
     }
 
     /// Keeps the lease up for as long as Redis answers, and returns why it stopped.
@@ -132,6 +147,11 @@ impl Link {
         mode: Mode,
         is_redirected: bool,
     ) -> Result<Answer, StoreError> {
+        let window = match mode {
+            Mode::Plain | Mode::Tracked => &self.main_window,
+            Mode::Replicated => &self.replicas_window,
+        };
+        let _room = window.room_for(call.size()).await;
         let answer = self.send(&call.by_digest(), mode, is_redirected).await?;
         match &answer.value {
             Value::ServerError(error) if error.code() == "NOSCRIPT" => {

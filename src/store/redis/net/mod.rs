@@ -14,6 +14,7 @@ mod replicas;
 mod router;
 mod routes;
 mod sentinel;
+mod window;
 
 pub use self::{
     cluster::Ownership,
