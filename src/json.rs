@@ -144,16 +144,10 @@ impl Payload {
         &self.bytes
     }
 
-    /// The value as JSON text: itself if it is JSON, else a string that holds it.
-    pub fn to_json(&self) -> Bytes {
-        let is_json = self.is_json.get_or_init(|| {
+    pub fn is_json(&self) -> bool {
+        *self.is_json.get_or_init(|| {
             str::from_utf8(&self.bytes).is_ok_and(|text| parse::<IgnoredAny>(text).is_ok())
-        });
-        if *is_json {
-            self.bytes.clone()
-        } else {
-            quote(&String::from_utf8_lossy(&self.bytes)).into()
-        }
+        })
     }
 }
 
@@ -203,14 +197,5 @@ mod tests {
     fn numbers_keep_their_digits_and_objects_their_order() {
         let text = r#"{"z":9007199254740993,"a":0.123456789012345678901234567890}"#;
         assert_eq!(parse::<Value>(text).unwrap().to_string(), text);
-    }
-
-    #[test]
-    fn bytes_that_are_not_json_become_a_string() {
-        let as_json = |bytes: &'static [u8]| Payload::from(Bytes::from(bytes)).to_json();
-        assert_eq!(as_json(b"{\"a\": 1}"), "{\"a\": 1}");
-        assert_eq!(as_json(b"1, \"IsSuccess\": false"), r#""1, \"IsSuccess\": false""#);
-        assert_eq!(as_json(b""), "\"\"");
-        assert_eq!(as_json(b"\"\xff\""), "\"\\\"\u{fffd}\\\"\"");
     }
 }

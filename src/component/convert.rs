@@ -1,6 +1,9 @@
 //! daprd's messages to and from our types.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use http::HeaderMap;
 use serde_json::{Map, Value, json};
@@ -127,7 +130,7 @@ fn etag(etag: &str) -> Option<Etag> {
 }
 
 /// A miss is a reply with no data and no etag.
-pub(super) fn get_response(entry: Option<&Entry>, outcome: Option<Outcome>) -> GetResponse {
+pub(super) fn get_response(entry: Option<&Arc<Entry>>, outcome: Option<Outcome>) -> GetResponse {
     let mut response = entry.map_or_else(GetResponse::default, |entry| {
         let mut metadata = entry.metadata.clone();
         if let Some(ttl) =
@@ -137,7 +140,7 @@ pub(super) fn get_response(entry: Option<&Entry>, outcome: Option<Outcome>) -> G
                 humantime::format_rfc3339_seconds(SystemTime::now() + ttl.min(LONGEST_SHOWN_TTL));
             metadata.insert(TTL_EXPIRE_TIME.to_owned(), expires.to_string());
         }
-        let data = entry.data.bytes().clone();
+        let data = entry.bytes();
         GetResponse { data, etag: etag(&entry.etag), metadata, content_type: String::new() }
     });
     if let Some(outcome) = outcome {

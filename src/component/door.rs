@@ -31,7 +31,7 @@ fn means_absent(status: u16) -> bool {
     matches!(status, 404 | 410)
 }
 
-fn respond(entry: Option<&Entry>, outcome: Option<Outcome>) -> GetResponse {
+fn respond(entry: Option<&Arc<Entry>>, outcome: Option<Outcome>) -> GetResponse {
     convert::get_response(entry.filter(|entry| !means_absent(entry.status())), outcome)
 }
 
@@ -69,7 +69,7 @@ impl StateDoor {
             None if self.executor.locator.intercept(instance, &get.key, app_key) => {
                 Ok(respond(None, None))
             }
-            None => Ok(respond(read_plain(instance, get).await?.as_deref(), None)),
+            None => Ok(respond(read_plain(instance, get).await?.as_ref(), None)),
         }
     }
 
@@ -87,7 +87,7 @@ impl StateDoor {
             let entry = read_plain(instance, get).await?;
             if entry.is_some() || mode == Mode::CacheOnly {
                 let outcome = if entry.is_some() { Outcome::Hit } else { Outcome::Miss };
-                return Ok(respond(entry.as_deref(), Some(outcome)));
+                return Ok(respond(entry.as_ref(), Some(outcome)));
             }
         }
         let catalog = match loaded {
@@ -95,7 +95,7 @@ impl StateDoor {
             None => self.executor.catalog().await.map_err(status::of_task)?,
         };
         let Some(task) = catalog.claimant(&instance.name, key) else {
-            return Ok(respond(read_plain(instance, get).await?.as_deref(), None));
+            return Ok(respond(read_plain(instance, get).await?.as_ref(), None));
         };
         let consistency = convert::consistency(get.consistency());
         let trace = &convert::trace_context(&get.metadata);
@@ -189,7 +189,7 @@ fn answer(result: Result<Answer, TaskError>) -> Result<GetResponse, Status> {
             let error = StoreError::TooLarge(entry.data.bytes().len());
             Err(status::of_store(&error, "the source's reply is too large for the state API"))
         }
-        Ok(answer) => Ok(respond(answer.entry.as_deref(), Some(answer.outcome))),
+        Ok(answer) => Ok(respond(answer.entry.as_ref(), Some(answer.outcome))),
         Err(error) if error.source_status.is_some_and(means_absent) => {
             Ok(respond(None, Some(Outcome::Miss)))
         }

@@ -58,7 +58,7 @@ impl Claim<'_> {
         self.turn != Turn::Now
             && entry.is_fresh(now)
             && entry.suits(self.need)
-            && self.replaces != Some(&entry.etag)
+            && self.replaces != Some(entry.etag.as_str())
     }
 }
 

@@ -133,7 +133,7 @@ impl CacheAside {
         answer: &Answer,
     ) -> Result<Option<Bytes>, TaskError> {
         let Some(entry) = &answer.entry else { return Ok(None) };
-        let data = entry.data.to_json();
+        let data = entry.json();
         let Some(script) = &self.on_read else { return Ok(Some(data)) };
         let (task, key) = (subject.task, subject.key()?);
         let result = TaskResult {
@@ -146,7 +146,7 @@ impl CacheAside {
                 "CacheHit": answer.is_cache_hit(),
                 "Refreshed": answer.is_refreshed(),
                 "Key": key.as_str(),
-                "ETag": entry.etag,
+                "ETag": entry.etag.as_str(),
                 "StoreName": &*subject.store,
                 "Outcome": answer.outcome.as_str(),
             }),

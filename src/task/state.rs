@@ -103,8 +103,8 @@ impl StateCommand {
     async fn get(&self, subject: &Subject<'_>, location: &Location) -> Result<Done, TaskError> {
         let key = location.stored_key(subject.key()?.as_str());
         let entry = location.cache.get(&key, self.consistency, &self.metadata).await?;
-        let etag = entry.as_ref().map(|entry| entry.etag.clone()).unwrap_or_default();
-        Ok(Done::Got { data: entry.map(|entry| entry.data.to_json()), etag })
+        let etag = entry.as_ref().map(|entry| entry.etag.to_string()).unwrap_or_default();
+        Ok(Done::Got { data: entry.map(|entry| entry.json()), etag })
     }
 
     async fn set(

@@ -58,7 +58,7 @@ impl Fixture {
     }
 
     pub async fn etag(&self, key: &str) -> String {
-        self.get(key).await.unwrap().etag.clone()
+        self.get(key).await.unwrap().etag.to_string()
     }
 
     pub async fn write(&self, write: Write) {

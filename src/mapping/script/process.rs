@@ -232,8 +232,7 @@ impl Calls {
 
 fn log(level: u8, script: &str, text: &str) {
     match level {
-        0 => tracing::trace!(script, text, "script log"),
-        1 => tracing::debug!(script, text, "script log"),
+        0 | 1 => tracing::debug!(script, text, "script log"),
         2 => tracing::info!(script, text, "script log"),
         3 => tracing::warn!(script, text, "script log"),
         _ => tracing::error!(script, text, "script log"),

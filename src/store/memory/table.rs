@@ -40,7 +40,7 @@ impl Slot {
         lifetime: Option<Duration>,
         version: u64,
     ) -> Self {
-        entry.etag = version.to_string();
+        entry.etag = itoa::Buffer::new().format(version).into();
         entry.tags = stamps.tags();
         let validator = entry.origin.as_ref().and_then(|origin| origin.validator.as_ref());
         let text = key.len() + entry.data.bytes().len() + validator.map_or(0, String::len);

@@ -106,7 +106,7 @@ impl Shared {
             {
                 return Ok(Answer::Value(Arc::new(found.entry)));
             }
-            passed_over = Some(found.entry.etag);
+            passed_over = Some(found.entry.etag.to_string());
         }
     }
 

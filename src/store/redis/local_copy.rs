@@ -1,14 +1,20 @@
 //! Copies of hot entries in this process, kept true by Redis's key tracking.
 //!
-//! A copy is served only while it has a [`Proof`] for its key and for each of its tags. A proof has
-//! two halves:
+//! A copy needs a [`Proof`] for its key and for each of its tags. A proof has two halves:
 //!
 //! - A [`Watch`], taken *before* the read was sent. Every notice of a change fires it, so it does
 //!   not matter whether the notice or the reply is handled first.
 //! - The [`Lease`] of the connection that the notices would come on, because a dead connection
 //!   looks just like a quiet one.
+//!
+//! A notice finds a copy by its key and removes it, so the key's watch is needed only until the copy
+//! is in place. Nothing leads from a tag to its copies, so they keep their tags' watches.
+//!
+//! Most of a hit's time here is spent waiting for memory, once for each pointer that it follows.
 
 use std::{
+    borrow::Borrow,
+    hash::{Hash, Hasher},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -16,8 +22,9 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::RwLock;
 use quick_cache::{Weighter, sync::Cache};
-use smallvec::SmallVec;
+use smallstr::SmallString;
 use tokio::{sync::Notify, time::Instant};
 
 use super::registry::{Member, Registry};
@@ -26,27 +33,32 @@ use crate::store::Entry;
 /// A backstop for the changes that Redis does not announce, such as `SWAPDB`.
 const LONGEST_LIFE: Duration = Duration::from_secs(60);
 
-/// What a copy costs beyond its texts: its structs, its share of two tables, and rounding.
-const COPY_OVERHEAD: usize = 704;
-const TAG_OVERHEAD: usize = 320;
+/// What a copy costs beyond its texts: its structs and its share of the tables, twice over. Redis
+/// voids copies in any order, and a page that is half free is of no use to a value of another size.
+const COPY_OVERHEAD: usize = 896;
+const TAG_OVERHEAD: usize = 576;
 
 /// Only a hint: it decides how many evicted keys are remembered, and caps the number of shards.
 const TYPICAL_WEIGHT: u64 = 16 * 1024;
 
 pub struct LocalCopy {
-    copies: Cache<Box<str>, Arc<Copied>, ByBytes>,
+    copies: Cache<KeyOf, Arc<Copied>, ByBytes>,
     watches: Registry<Arc<str>, Signal>,
+    /// Shared from the check of a watch until its copy is in place, and exclusive while watches
+    /// fire. So a change either keeps a copy out, or finds it there to remove.
+    admission: RwLock<()>,
 }
 
 struct Copied {
+    key: SmallString<[u8; 64]>,
     entry: Arc<Entry>,
     expires: Instant,
-    /// In place, since each pointer that a hit follows is likely to miss the CPU's cache.
-    proofs: Proofs,
+    lease: Arc<Lease>,
+    tags: Box<[Proof]>,
 }
 
-/// For a key, and then for each of its tags.
-pub type Proofs = SmallVec<[Proof; 1]>;
+/// The key inside a copy, so that comparing it fetches the copy too.
+struct KeyOf(Arc<Copied>);
 
 pub struct Proof {
     pub watch: Watch,
@@ -79,7 +91,7 @@ impl LocalCopy {
     pub fn new(memory_limit: u64) -> Self {
         let items = usize::try_from(memory_limit / TYPICAL_WEIGHT).unwrap_or(usize::MAX);
         let copies = Cache::with_weighter(items.clamp(1, 1 << 20), memory_limit, ByBytes);
-        Self { copies, watches: Registry::default() }
+        Self { copies, watches: Registry::default(), admission: RwLock::default() }
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<Entry>> {
@@ -87,12 +99,20 @@ impl LocalCopy {
         copied.holds(Instant::now()).then(|| copied.entry.clone())
     }
 
-    pub fn keep(&self, key: &str, entry: Arc<Entry>, expires: Option<Instant>, proofs: Proofs) {
+    pub fn keep(
+        &self,
+        key: &str,
+        entry: Arc<Entry>,
+        expires: Option<Instant>,
+        Proof { watch, lease }: Proof,
+        tags: Box<[Proof]>,
+    ) {
         let now = Instant::now();
-        let latest = now + LONGEST_LIFE;
-        let copied = Copied { entry, expires: expires.map_or(latest, |e| e.min(latest)), proofs };
-        if copied.holds(now) {
-            self.copies.insert(key.into(), Arc::new(copied));
+        let expires = expires.into_iter().fold(now + LONGEST_LIFE, Instant::min);
+        let copied = Arc::new(Copied { key: key.into(), entry, expires, lease, tags });
+        let _admitting = self.admission.read();
+        if !watch.has_fired() && copied.holds(now) {
+            self.copies.insert(KeyOf(copied.clone()), copied);
         }
     }
 
@@ -106,13 +126,17 @@ impl LocalCopy {
 
     /// Voids the copy of an entry, or all the copies that carry a tag, and wakes the key's waiters.
     pub fn forget(&self, key: &str) {
+        let no_admission = self.admission.write();
         self.watches.retire(key, Signal::fire);
+        drop(no_admission);
         self.copies.remove(key);
     }
 
     pub fn forget_where(&self, matches: impl Fn(&str) -> bool) {
+        let no_admission = self.admission.write();
         self.watches.retire_where(|key| matches(key), Signal::fire);
-        self.copies.retain(|key, _| !matches(key));
+        drop(no_admission);
+        self.copies.retain(|_, copied| !matches(&copied.key));
     }
 
     pub fn forget_all(&self) {
@@ -127,9 +151,29 @@ impl LocalCopy {
 impl Copied {
     fn holds(&self, now: Instant) -> bool {
         let is_sound = |proof: &Proof| !proof.watch.has_fired() && proof.lease.covers(now);
-        now < self.expires && self.proofs.iter().all(is_sound)
+        now < self.expires && self.lease.covers(now) && self.tags.iter().all(is_sound)
     }
 }
+
+impl Borrow<str> for KeyOf {
+    fn borrow(&self) -> &str {
+        &self.0.key
+    }
+}
+
+impl Hash for KeyOf {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.key.as_str().hash(state);
+    }
+}
+
+impl PartialEq for KeyOf {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key == other.0.key
+    }
+}
+
+impl Eq for KeyOf {}
 
 impl Signal {
     fn fire(&self) {
@@ -181,12 +225,12 @@ impl Drop for Changing<'_> {
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<Box<str>, Arc<Copied>> for ByBytes {
-    fn weight(&self, key: &Box<str>, copied: &Arc<Copied>) -> u64 {
+impl Weighter<KeyOf, Arc<Copied>> for ByBytes {
+    fn weight(&self, _: &KeyOf, copied: &Arc<Copied>) -> u64 {
         let Entry { data, origin, tags, .. } = &*copied.entry;
         let validator = origin.as_ref().and_then(|origin| origin.validator.as_ref());
-        // A key or a tag is held a second time by its watch.
-        let texts = 2 * key.len() + data.bytes().len() + validator.map_or(0, String::len);
+        let texts = copied.key.len() + data.bytes().len() + validator.map_or(0, String::len);
+        // A tag is held a second time by its watch.
         let tags: usize = tags.iter().map(|tag| 2 * tag.len() + TAG_OVERHEAD).sum();
         (texts + tags + COPY_OVERHEAD) as u64
     }
@@ -207,14 +251,38 @@ mod tests {
         let local = LocalCopy::new(1 << 20);
         let before_the_read = proof(&local, "key");
         local.forget("key");
-        local.keep("key", Arc::default(), None, [before_the_read].into());
+        local.keep("key", Arc::default(), None, before_the_read, Box::default());
         assert!(local.get("key").is_none());
+    }
+
+    #[test]
+    fn a_notice_that_races_with_a_copy_keeps_it_out_or_removes_it() {
+        let local = LocalCopy::new(1 << 20);
+        let (notices, has_ended) = (AtomicU64::new(0), AtomicBool::new(false));
+        let is_out_of_date = std::thread::scope(|threads| {
+            threads.spawn(|| {
+                while !has_ended.load(Ordering::SeqCst) {
+                    // The entry says how many changes there had been when it was read.
+                    let (proof, seen) = (proof(&local, "key"), notices.load(Ordering::SeqCst));
+                    let entry = Entry { etag: seen.to_string().into(), ..Entry::default() };
+                    local.keep("key", entry.into(), None, proof, Box::default());
+                }
+            });
+            let is_out_of_date = (1..50_000).any(|change| {
+                notices.store(change, Ordering::SeqCst);
+                local.forget("key");
+                (0..8).any(|_| local.get("key").is_some_and(|it| it.etag != change.to_string()))
+            });
+            has_ended.store(true, Ordering::SeqCst);
+            is_out_of_date
+        });
+        assert!(!is_out_of_date);
     }
 
     #[tokio::test(start_paused = true)]
     async fn no_copy_outlives_the_backstop() {
         let local = LocalCopy::new(1 << 20);
-        local.keep("key", Arc::default(), None, [proof(&local, "key")].into());
+        local.keep("key", Arc::default(), None, proof(&local, "key"), Box::default());
         assert!(local.get("key").is_some());
         tokio::time::advance(LONGEST_LIFE).await;
         assert!(local.get("key").is_none());

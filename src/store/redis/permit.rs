@@ -122,7 +122,7 @@ impl Permit for RedisPermit {
         }
         Ok(Some(Arc::new(Entry {
             data: fill.data.into(),
-            etag,
+            etag: etag.as_str().into(),
             fresh_until: fill.ttl.and_then(|ttl| reply.sent.checked_add(ttl)),
             origin: Some(fill.origin),
             tags: self.stamps.tags(),

@@ -43,7 +43,7 @@ impl Found {
         let form = if is_mapped { Form::Mapped } else { Form::Raw };
         let entry = Entry {
             data: data.into(),
-            etag,
+            etag: etag.as_str().into(),
             // The key's expiry counts too, since anyone can set it.
             fresh_until: life.into_iter().chain(fresh_for).min().and_then(after),
             origin: status.map(|status| Origin { status, form, validator }),
@@ -98,8 +98,8 @@ impl Shared {
             return Ok(None);
         };
         let entry = Arc::new(found.entry);
-        if let Some(proofs) = [reply.proof].into_iter().chain(tag_proofs).collect() {
-            self.local.keep(key, entry.clone(), found.expires, proofs);
+        if let (Some(proof), Some(tags)) = (reply.proof, tag_proofs.into_iter().collect()) {
+            self.local.keep(key, entry.clone(), found.expires, proof, tags);
         }
         Ok(Some(entry))
     }

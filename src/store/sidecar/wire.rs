@@ -70,7 +70,7 @@ pub(super) fn entry(reply: GetStateResponse) -> Option<Arc<Entry>> {
     let ttl = expires.and_then(|at| at.duration_since(SystemTime::now()).ok());
     Some(Arc::new(Entry {
         data: bytes::Bytes::from(data).into(),
-        etag,
+        etag: etag.as_str().into(),
         fresh_until: ttl.and_then(|ttl| Instant::now().checked_add(ttl)),
         metadata,
         ..Entry::default()

@@ -160,11 +160,11 @@ impl Run<'_> {
             assert_eq!(found, key.value.as_ref().map(|v| (v.text.clone(), &v.tags)), "{place}");
             let (Some(entry), Some(value)) = (entry, &mut key.value) else { continue };
             match &value.etag {
-                Some(etag) => assert_eq!(*etag, entry.etag, "{place}"),
+                Some(etag) => assert_eq!(entry.etag, *etag, "{place}"),
                 None => {
-                    assert!(!etags.contains(&entry.etag), "{place}: an etag came back");
-                    etags.push(entry.etag.clone());
-                    value.etag = Some(entry.etag.clone());
+                    assert!(!etags.contains(&entry.etag.to_string()), "{place}: an etag came back");
+                    etags.push(entry.etag.to_string());
+                    value.etag = Some(entry.etag.to_string());
                 }
             }
         }
