@@ -14,8 +14,8 @@ pub const LOAD_CORE: u8 = 1;
 /// How many callers a measure of throughput has. One of latency has a single caller.
 pub const CROWD: usize = 64;
 
-pub const ROUNDS: usize = 9;
-const TURN: Duration = Duration::from_secs(1);
+pub const ROUNDS: usize = 21;
+const TURN: Duration = Duration::from_millis(500);
 
 /// Pins the main thread. The processes and threads that it starts inherit that core.
 pub fn move_to(core: u8) {

@@ -12,6 +12,7 @@ mod hits;
 mod http;
 mod load;
 mod loads;
+mod memory;
 mod origin;
 mod peers;
 mod report;
@@ -24,7 +25,7 @@ use crate::report::Report;
 
 type Group = for<'a> fn(&'a mut Report) -> LocalBoxFuture<'a, ()>;
 
-const GROUPS: [(&str, Group); 15] = [
+const GROUPS: [(&str, Group); 16] = [
     ("hit", |report| Box::pin(hits::small(report))),
     ("large", |report| Box::pin(hits::large(report))),
     ("mapping", |report| Box::pin(hits::mapped(report))),
@@ -39,7 +40,8 @@ const GROUPS: [(&str, Group); 15] = [
     ("tags", |report| Box::pin(loads::tags(report))),
     ("start", |report| Box::pin(footprint::start(report))),
     ("files", |report| Box::pin(footprint::task_files(report))),
-    ("memory", |report| Box::pin(footprint::memory(report))),
+    ("memory", |report| Box::pin(memory::changing_sizes(report))),
+    ("stranded", |report| Box::pin(memory::stranded_pages(report))),
 ];
 
 #[tokio::main(flavor = "current_thread")]

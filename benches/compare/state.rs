@@ -18,11 +18,11 @@ use crate::{
     report::{Report, Target},
     support::{
         daprd::{Daprd, Plan},
-        pod::{Pod, STORE, Setup, task},
+        pod::{Pod, STORE, Setup, http_client, task},
         redis::Redis,
         state::State,
     },
-    yardsticks::{self, EMPTY_COMPONENT},
+    yardsticks::{self, CANNED, EMPTY_COMPONENT},
 };
 
 const BUILT_IN: &str = "built-in";
@@ -35,16 +35,13 @@ enum Errand {
     GetNothing(&'static str),
     SetAndGet(&'static str),
     ReadThrough,
-    ByHand,
 }
 
 struct StateCaller(Grpc, Errand);
 
 impl Caller for StateCaller {
     async fn call(&mut self, id: usize) {
-        static UNUSED: AtomicUsize = AtomicUsize::new(0);
-        let is_miss = matches!(self.1, Errand::ReadThrough | Errand::ByHand);
-        let id = if is_miss { UNUSED.fetch_add(1, Ordering::Relaxed) } else { id };
+        let id = if matches!(self.1, Errand::ReadThrough) { unused_id() } else { id };
         let key = format!("custom:item:{id}");
         let data = match self.1 {
             Errand::OnSocket { has_value } => {
@@ -60,15 +57,38 @@ impl Caller for StateCaller {
                 self.save(store, format!("plain:{id}"), value(id, KIB).into()).await;
                 self.get(store, format!("plain:{id}")).await
             }
-            Errand::ByHand => {
-                assert!(self.get(BUILT_IN, key.clone()).await.is_empty());
-                let data = self.invoke(id).await;
-                self.save(BUILT_IN, key, data.clone()).await;
-                data
-            }
         };
         assert!(starts_with_value(&data, id, KIB));
     }
+}
+
+/// An app that does its own cache-aside, on keys that always miss.
+struct ByHand {
+    state: StateCaller,
+    /// A client and the source's URL at the sidecar. Without them, the app invokes over gRPC.
+    http: Option<(reqwest::Client, String)>,
+}
+
+impl Caller for ByHand {
+    async fn call(&mut self, _: usize) {
+        let id = unused_id();
+        let key = format!("custom:item:{id}");
+        assert!(self.state.get(BUILT_IN, key.clone()).await.is_empty());
+        let data: Vec<u8> = match &self.http {
+            Some((client, url)) => {
+                let reply = client.get(format!("{url}/{id}")).send().await.unwrap();
+                reply.bytes().await.unwrap().into()
+            }
+            None => self.state.invoke(id).await,
+        };
+        assert!(starts_with_value(&data, id, KIB));
+        self.state.save(BUILT_IN, key, data).await;
+    }
+}
+
+fn unused_id() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 impl StateCaller {
@@ -134,8 +154,10 @@ pub async fn through_daprd(report: &mut Report) {
     let socket = pod.path("sockets/empty.sock");
     let _empty = yardsticks::start(EMPTY_COMPONENT, socket.to_str().unwrap()).await;
     let none: &[(&str, &str)] = &[];
-    let plan =
-        plan.component("empty", "state.empty", none).component("memory", "state.in-memory", none);
+    let plan = plan
+        .component("empty", "state.empty", none)
+        .component(CANNED, "state.empty", none)
+        .component("memory", "state.in-memory", none);
     let (grpc, _pod, _daprd) = beside_daprd(plan, pod, &redis.host()).await;
 
     let empty = running(&grpc, Errand::GetNothing("empty"), 1, 1).await;
@@ -146,8 +168,8 @@ pub async fn through_daprd(report: &mut Report) {
 
     let ours = running(&grpc, Errand::Get(STORE), KEYS, CROWD).await;
     let theirs = running(&grpc, Errand::Get(BUILT_IN), KEYS, CROWD).await;
-    let empty = running(&grpc, Errand::GetNothing("empty"), 1, CROWD).await;
-    let runs = alternate_hits(&origin, &[&ours, &theirs, &empty]).await;
+    let canned = running(&grpc, Errand::Get(CANNED), KEYS, CROWD).await;
+    let runs = alternate_hits(&origin, &[&ours, &theirs, &canned]).await;
     report.throughput(
         "Hot read through daprd, against state.redis",
         &runs[0],
@@ -155,7 +177,7 @@ pub async fn through_daprd(report: &mut Report) {
         Target::AtLeast(1.0),
     );
     report.throughput(
-        "The same, against a component that does nothing",
+        "The same, against a component with its replies ready",
         &runs[0],
         &runs[2],
         Target::None,
@@ -189,9 +211,18 @@ pub async fn miss(report: &mut Report) {
         json!({"type": "DaprService", "config": {"appId": "origin", "methodName": "{id}"}});
     let config = json!({"keyPattern": "item:{id}", "ttlInSeconds": 3600, "sourceTask": source});
     let pod = plan.pod().task(task("item", "CacheAside", config)).start().await;
-    let (grpc, _pod, _daprd) = beside_daprd(plan, pod, &redis.host()).await;
+    let (grpc, _pod, daprd) = beside_daprd(plan, pod, &redis.host()).await;
+    let url = format!("http://127.0.0.1:{}/v1.0/invoke/origin/method", daprd.http_port());
+    let by_hand = |http: Option<(reqwest::Client, String)>| {
+        let grpc = grpc.clone();
+        let state = move || StateCaller(grpc.clone(), Errand::Get(BUILT_IN));
+        warmed(1, 1, async move || ByHand { state: state(), http: http.clone() })
+    };
+    let (over_http, over_grpc) = (by_hand(Some((http_client(), url))).await, by_hand(None).await);
     let ours = running(&grpc, Errand::ReadThrough, 1, 1).await;
-    let runs = alternate(&[&ours, &running(&grpc, Errand::ByHand, 1, 1).await]).await;
+    let runs = alternate(&[&ours, &over_http, &over_grpc]).await;
     let title = "A miss through daprd, against get, invoke and save by hand, latency";
     report.latency(title, &runs[0], &runs[1], Target::AtMost(1.0));
+    let title = "The same, where the app invokes over gRPC";
+    report.latency(title, &runs[0], &runs[2], Target::AtMost(1.0));
 }

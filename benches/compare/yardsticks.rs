@@ -3,7 +3,10 @@
 use std::{convert::Infallible, process::Command};
 
 use bytes::Bytes;
-use dapr_cache_aside::component::proto::{self as pb, state_store_server::*};
+use dapr_cache_aside::component::{
+    INSTANCE_HEADER,
+    proto::{self as pb, state_store_server::*},
+};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -19,6 +22,11 @@ use crate::{
 pub const BARE_HYPER: &str = "serve-bare-hyper";
 pub const EMPTY_COMPONENT: &str = "serve-empty-component";
 
+/// Under this Component name, the empty component answers a get as we do on a hit.
+pub const CANNED: &str = "canned";
+
+const ETAG: &str = "1798761600000000";
+
 pub async fn start(yardstick: &str, address: &str) -> Program {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args([yardstick, address]);
@@ -31,7 +39,7 @@ pub async fn start(yardstick: &str, address: &str) -> Program {
 pub async fn bare_hyper(port: u16) {
     let hit = |id| {
         let rest = format!(
-            r#""StatusCode":200,"IsSuccess":true,"ErrorMessage":null,"Metadata":{{"CacheHit":true,"Refreshed":false,"Key":"custom:item:{id}","ETag":"1798761600000000","StoreName":"vnext-state","Outcome":"hit"}},"TaskType":"CacheAside""#
+            r#""StatusCode":200,"IsSuccess":true,"ErrorMessage":null,"Metadata":{{"CacheHit":true,"Refreshed":false,"Key":"custom:item:{id}","ETag":"{ETAG}","StoreName":"vnext-state","Outcome":"hit"}},"TaskType":"CacheAside""#
         );
         Bytes::from_static(format!(r#"{{"Data":{},{rest}}}"#, value(id, KIB)).leak().as_bytes())
     };
@@ -60,22 +68,48 @@ pub async fn empty_component(socket: &str) {
     eprintln!("listening");
     let server = tonic::transport::Server::builder().add_service(reflection.unwrap());
     server
-        .add_service(StateStoreServer::new(Empty))
+        .add_service(StateStoreServer::new(Empty::new()))
         .serve_with_incoming(connections)
         .await
         .unwrap();
 }
 
-struct Empty;
+struct Empty {
+    hits: Vec<pb::GetResponse>,
+}
+
+impl Empty {
+    fn new() -> Self {
+        let metadata = [("outcome", "hit"), ("ttlExpireTime", "2027-01-01T01:00:00Z")];
+        let hit = |id| pb::GetResponse {
+            data: value(id, KIB).into(),
+            etag: Some(pb::Etag { value: ETAG.into() }),
+            metadata: metadata.map(|(name, text)| (name.into(), text.into())).into(),
+            content_type: String::new(),
+        };
+        Self { hits: (0..KEYS).map(hit).collect() }
+    }
+
+    fn canned(&self, get: &Request<pb::GetRequest>) -> Option<pb::GetResponse> {
+        get.metadata().get(INSTANCE_HEADER).filter(|name| *name == CANNED)?;
+        self.hits.get(get.get_ref().key.rsplit(':').next()?.parse::<usize>().ok()?).cloned()
+    }
+}
+
+type Answer<T> = Result<Response<T>, Status>;
 
 macro_rules! answer_with_nothing {
     ($($method:ident($request:ident) -> $reply:ident;)+) => {
         #[tonic::async_trait]
-        impl StateStore for Empty {$(
-            async fn $method(&self, _: Request<pb::$request>) -> Result<Response<pb::$reply>, Status> {
-                Ok(Response::new(Default::default()))
+        impl StateStore for Empty {
+            async fn get(&self, get: Request<pb::GetRequest>) -> Answer<pb::GetResponse> {
+                Ok(Response::new(self.canned(&get).unwrap_or_default()))
             }
-        )+}
+
+            $(async fn $method(&self, _: Request<pb::$request>) -> Answer<pb::$reply> {
+                Ok(Response::new(Default::default()))
+            })+
+        }
     };
 }
 
@@ -83,7 +117,6 @@ answer_with_nothing! {
     init(InitRequest) -> InitResponse;
     features(FeaturesRequest) -> FeaturesResponse;
     ping(PingRequest) -> PingResponse;
-    get(GetRequest) -> GetResponse;
     set(SetRequest) -> SetResponse;
     delete(DeleteRequest) -> DeleteResponse;
     bulk_get(BulkGetRequest) -> BulkGetResponse;
