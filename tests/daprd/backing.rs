@@ -26,7 +26,7 @@ async fn check(plan: Plan, store_type: &str, connection: &str) -> (Pod, Daprd) {
     let pod = plan.pod().task(customer(&source)).task(task("purge", "StateStore", purge));
     let pod = pod.start().await;
     let plan = plan.component("sql", store_type, &[("connectionString", connection)]);
-    let plan = plan.store(STORE, &[("backingStore", "sql"), ("cacheTimeout", "4s")]);
+    let plan = plan.store(STORE, &[("backingStore", "sql")]);
     let daprd = plan.beside(&pod).start().await;
 
     assert_eq!(daprd.get(STORE, KEY).await.text, EXACT);
@@ -35,6 +35,7 @@ async fn check(plan: Plan, store_type: &str, connection: &str) -> (Pod, Daprd) {
         assert_eq!(stored.text.replace(' ', ""), EXACT);
         assert!(stored.headers.contains_key("metadata.ttlexpiretime"));
     }
+    pod.until_store_is_found("customer").await;
     assert_eq!((pod.get("customer?id=42").await.outcome(), source.calls()), ("hit", 1));
 
     let post = |path: &str, body| daprd.post(&format!("/v1.0/state/{STORE}{path}"), body);

@@ -44,6 +44,7 @@ async fn state_and_read_through_work_and_work_again_after_we_are_killed() {
         for _life in 0..2 {
             until("daprd is connected", async || daprd.get(STORE, "any").await.status == 204).await;
             sdk(&daprd, &["state", STORE]).await;
+            pod.until_store_is_found("customer").await;
             let calls_before = app.calls();
             assert_eq!(sdk(&daprd, &["get", STORE, KEY]).await, r#"{"id":9007199254740993}"#);
             assert_eq!(daprd.get(STORE, KEY).await.headers["metadata.outcome"], "hit");

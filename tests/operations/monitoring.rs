@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     document, in_repository,
     support::{
-        pod::{Setup, http_client, http_task, send, write_file},
+        pod::{PATIENT, Setup, http_client, http_task, send, write_file},
         program::{Program, command},
         redis::{Redis, free_port},
         source::Source,
@@ -22,7 +22,7 @@ async fn every_panel_has_data_and_every_alert_is_quiet_until_its_fault() {
     };
     let pod = Setup::standalone()
         .store("local", &[("inMemory", "true")])
-        .store("shared", &[("redisHost", &*redis.host()), ("cacheTimeout", "4s")])
+        .store("shared", &[("redisHost", &*redis.host()), PATIENT])
         .task(task("local", json!({"ttlInSeconds": 1, "staleIfErrorInSeconds": 600})))
         .task(task("shared", json!({})));
     let pod = pod.start().await;

@@ -11,10 +11,9 @@ use futures_util::future::join_all;
 use serde_json::Value;
 
 use crate::support::{
-    pod::{Pod, STORE, Setup, customer_task},
+    pod::{PATIENT, Pod, STORE, Setup, customer_task},
     redis::{ComponentMetadata, metadata},
     source::Source,
-    wait::until,
 };
 
 const CUSTOMER: &str = "customer?id=42";
@@ -24,19 +23,13 @@ fn setup(settings: &ComponentMetadata, source: &Source, more: Value) -> Setup {
     Setup::standalone().store(STORE, settings).task(customer_task(&source.url("/{id}"), more))
 }
 
-/// Their `cacheTimeout` is so long that a busy machine does not look like a sick Redis.
 async fn pods<const N: usize>(
     settings: ComponentMetadata,
     source: &Source,
     more: Value,
 ) -> [Pod; N] {
-    let settings = [settings, metadata(&[("cacheTimeout", "4s")])].concat();
+    let settings = [settings, metadata(&[PATIENT])].concat();
     let started = join_all((0..N).map(|_| setup(&settings, source, more.clone()).start())).await;
-    join_all(started.iter().map(until_connected)).await;
+    join_all(started.iter().map(|pod| pod.until_store_is_found("customer"))).await;
     started.try_into().ok().unwrap()
-}
-
-async fn until_connected(pod: &Pod) {
-    let look = async || pod.get("customer?id=none&cacheOnly=true").await.status == 200;
-    until("the pod uses Redis", look).await;
 }

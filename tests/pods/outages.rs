@@ -12,7 +12,6 @@ use crate::{
         text::assert_mentions,
         wait::until,
     },
-    until_connected,
 };
 
 #[tokio::test]
@@ -44,7 +43,7 @@ async fn pods_start_without_redis_bypass_it_or_fail_as_told_and_use_it_once_it_i
 
         link.restore();
         until("it caches again", async || lenient.get(CUSTOMER).await.outcome() == "hit").await;
-        until_connected(&strict).await;
+        strict.until_store_is_found("customer").await;
     }
 }
 
@@ -62,7 +61,7 @@ async fn a_pod_that_was_cut_off_reports_its_lost_delete_and_keeps_no_copy_from_b
         assert_eq!(near.get("customer?id=42&forceRefresh=true").await.data()["call"], 3);
         far.delete("customer?id=7").await.failure(503);
         link.restore();
-        until_connected(&far).await;
+        far.until_store_is_found("customer").await;
         assert_eq!(far.get("customer?id=42&cacheOnly=true").await.data()["call"], 3);
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     examples::{example, python},
     support::{
         daprd::{Daprd, Plan},
-        pod::{Pod, Setup, send},
+        pod::{PATIENT, Pod, Setup, send},
         program::Program,
         redis::{Redis, free_port},
     },
@@ -86,6 +86,11 @@ fn sidecar(network: &Plan, app_id: &str, redis: &Redis) -> Plan {
     ["cache", "events"].into_iter().fold(network.peer(app_id), |plan, name| {
         let text = fs::read_to_string(example(&format!("resources/{name}.yaml"))).unwrap();
         assert!(text.contains("localhost:6379"));
-        plan.resource(name, text.replace("localhost:6379", &redis.host()))
+        let (host, (setting, value)) = (redis.host(), PATIENT);
+        let patient = format!("{host}\n    - {{name: {setting}, value: {value}}}");
+        plan.resource(
+            name,
+            text.replace("localhost:6379", if name == "cache" { &patient } else { &host }),
+        )
     })
 }

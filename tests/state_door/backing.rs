@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     IN_MEMORY, customer,
     support::{
-        pod::{Pod, STORE},
+        pod::{PATIENT, Pod, STORE},
         sidecar::Sidecar,
         source::Source,
         state::{State, metadata},
@@ -20,7 +20,7 @@ async fn start(more: Value) -> (Sidecar, Source, Pod, State) {
     let (sidecar, source) = (Sidecar::start(), Source::start());
     sidecar.add_store("sql");
     let pod = sidecar.pod().task(customer(&source, more)).start().await;
-    let state = sidecar.attach(&pod, STORE, &[("backingStore", "sql")]).await;
+    let state = sidecar.attach(&pod, STORE, &[("backingStore", "sql"), PATIENT]).await;
     (sidecar, source, pod, state)
 }
 
@@ -31,6 +31,7 @@ async fn a_fill_goes_without_our_prefix_and_without_a_content_type() {
     let save = sidecar.calls().into_iter().find(|call| call.method == "SaveState").unwrap();
     assert_eq!((&*save.store, &*save.key), ("sql", "custom:c:1"));
     assert_eq!((&*save.metadata["ttlInSeconds"], save.metadata.get("contentType")), ("60", None));
+    pod.until_store_is_found("customer").await;
     assert_eq!((pod.get("customer?id=1").await.outcome(), source.calls()), ("hit", 1));
 }
 
@@ -49,9 +50,11 @@ async fn a_fill_without_a_ttl_names_none_and_an_apps_own_is_passed_on_as_it_is()
 #[tokio::test]
 async fn a_delete_cannot_be_overtaken_by_a_fill_that_is_already_on_its_way() {
     let (sidecar, _source, _pod, state) = start(json!({})).await;
+    state.init(&[("backingStore", "sql"), ("cacheTimeout", "1s")]).await.unwrap();
     sidecar.hold(|call| call.method == "SaveState");
     // The reader stops waiting for the fill at `cacheTimeout`.
     assert_eq!(state.get(KEY).await.unwrap().metadata["outcome"], "bypass");
+    sidecar.until_called("SaveState", "custom:c:1").await;
     let releasing = async {
         state.get("orders||other").await.unwrap();
         assert!(sidecar.calls().iter().all(|call| call.method != "DeleteState"));

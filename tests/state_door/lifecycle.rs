@@ -114,6 +114,7 @@ async fn after_sigterm_both_doors_serve_until_the_sidecar_is_gone() {
     let (sidecar, source) = (Sidecar::start(), Source::start());
     let mut pod = sidecar.pod().task(customer(&source, json!({}))).start().await;
     let state = sidecar.attach(&pod, STORE, IN_MEMORY).await;
+    pod.until_store_is_found("customer").await;
     pod.signal("TERM");
     until("readiness fails", async || pod.admin("/readyz").await.status == 503).await;
     state.set("key", "1").await.unwrap();

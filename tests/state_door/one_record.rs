@@ -6,7 +6,7 @@ use tonic::Status;
 use crate::{
     IN_MEMORY, customer,
     support::{
-        pod::{STORE, send},
+        pod::{PATIENT, STORE, send},
         sidecar::Sidecar,
         source::Source,
         text::assert_mentions,
@@ -20,6 +20,7 @@ async fn both_doors_reach_one_record_under_each_key_prefix() {
     let pod = sidecar.pod().task(customer(&source, json!({}))).start().await;
     for (mode, prefix) in [("appid", "orders||"), ("none", ""), ("Shared", "shared||")] {
         let state = sidecar.attach(&pod, STORE, &[("inMemory", "true"), ("keyPrefix", mode)]).await;
+        pod.until_store_is_found("customer").await;
         let key = format!("{prefix}custom:c:1");
         assert_eq!(pod.get("customer?id=1").await.outcome(), "miss");
         assert_eq!(state.get(&key).await.unwrap().metadata["outcome"], "hit");
@@ -38,6 +39,7 @@ async fn until_the_store_is_found_it_counts_as_failing() {
     assert_eq!(pod.get("customer?id=1").await.outcome(), "bypass");
     pod.delete("customer?id=1").await.failure(503);
     sidecar.fail(None);
+    pod.until_store_is_found("customer").await;
     assert_eq!(pod.get("customer?id=1").await.outcome(), "miss");
 }
 
@@ -46,6 +48,7 @@ async fn a_store_that_is_retyped_without_notice_is_followed_and_reported() {
     let (sidecar, source) = (Sidecar::start(), Source::start());
     let pod = sidecar.pod().task(customer(&source, json!({}))).start().await;
     sidecar.attach(&pod, STORE, IN_MEMORY).await;
+    pod.until_store_is_found("customer").await;
     assert_eq!(pod.get("customer?id=1").await.outcome(), "miss");
 
     sidecar.add_store(STORE);
@@ -60,9 +63,10 @@ async fn a_store_that_is_retyped_without_notice_is_followed_and_reported() {
 async fn an_encrypted_store_never_reads_through_and_tasks_reach_it_by_the_sidecar() {
     let (sidecar, source) = (Sidecar::start(), Source::start());
     let pod = sidecar.pod().task(customer(&source, json!({}))).start().await;
-    let settings = [("inMemory", "true"), ("primaryEncryptionKey", "00")];
+    let settings = [("inMemory", "true"), ("primaryEncryptionKey", "00"), PATIENT];
     let state = sidecar.attach(&pod, STORE, &settings).await;
     assert_mentions(state.get("orders||custom:c:1").await.unwrap_err().message(), &["decrypt"]);
+    pod.until_store_is_found("customer").await;
     assert_eq!(pod.get("customer?id=1").await.outcome(), "miss");
     assert!(sidecar.calls().iter().any(|call| call.method == "SaveState"));
 }

@@ -23,7 +23,7 @@ use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{
-    pod::{Pod, Reply, Setup, component, http_client, send, write_file},
+    pod::{PATIENT, Pod, Reply, Setup, component, http_client, send, write_file},
     redis::free_port,
     wait::{DEADLINE, until, until_some},
 };
@@ -118,9 +118,10 @@ impl Plan {
         self
     }
 
-    /// Adds a `state.cache-aside` Component.
+    /// Adds a `state.cache-aside` Component that is [`PATIENT`].
     pub fn store(self, name: &str, metadata: &[(impl AsRef<str>, impl AsRef<str>)]) -> Self {
-        self.component(name, "state.cache-aside", metadata)
+        let given = metadata.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
+        self.component(name, "state.cache-aside", &Vec::from_iter(given.chain([PATIENT])))
     }
 
     pub fn component(

@@ -57,6 +57,9 @@ pub fn customer_task(url: &str, mut more: Value) -> Value {
     http_task("customer", url, more)
 }
 
+/// A setting under which a busy machine does not look like a sick store.
+pub const PATIENT: (&str, &str) = ("cacheTimeout", "4s");
+
 /// A Component resource. JSON is YAML too.
 pub fn component(
     name: &str,
@@ -290,6 +293,12 @@ impl Pod {
     }
 
     /// `call` is what follows `/v1/tasks/`. Like `post` and `delete`, it can be spawned.
+    /// A read gives the search for its store only a moment before it bypasses it.
+    pub async fn until_store_is_found(&self, task: &str) {
+        let look = format!("{task}?id=none&cacheOnly=true");
+        until("the pod uses its store", async || self.get(&look).await.status == 200).await;
+    }
+
     pub fn get(&self, call: &str) -> impl Future<Output = Reply> + Send + use<> {
         send(self.request(Method::GET, &format!("/v1/tasks/{call}")))
     }

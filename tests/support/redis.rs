@@ -192,6 +192,9 @@ impl Sentinel {
         let sentinel = Redis::with_config(&format!(
             "sentinel monitor {name} 127.0.0.1 {port} 1\nsentinel down-after-milliseconds {name} 600000"
         ));
+        // It learns of the replica from the primary, which a test may be about to kill.
+        let replicas = || sentinel.query::<Vec<redis::Value>>(&["SENTINEL", "REPLICAS", name]);
+        wait_until("the sentinel knows of the replica", || !replicas().is_empty());
         Self { sentinel, replica, primary }
     }
 
@@ -262,8 +265,11 @@ impl Cluster {
         let replica = &self.nodes[position];
         replica.run(&["CLUSTER", "REPLICATE", &self.id(primary)]);
         wait_until("the replica has synced", || replica.info("master_link_status") == "up");
+        // An election fails until the voters know it as a replica, and is not held again for a minute.
+        let question = ["CLUSTER", "REPLICAS", &self.id(primary)];
+        let knows = |node: &Redis| !node.query::<Vec<String>>(&question).is_empty();
+        wait_until("all know of the replica", || self.nodes.iter().all(knows));
         wait_until("the replica is promoted", || {
-            // An election fails until the others have heard that it is a replica.
             let _ = replica.try_query::<()>(&["CLUSTER", "FAILOVER"]);
             sleep(Duration::from_millis(500));
             replica.info("role") == "master"

@@ -18,11 +18,15 @@ async fn a_warm_hit_makes_no_call_even_as_other_entries_take_its_tag() {
     pod.load(tagged("another", &tags), fill("v")).await;
 
     eventually("the copy is in use", async || pod.store.peek(KEY).is_some()).await;
-    let before = redis.calls("evalsha");
-    for _ in 0..100 {
-        assert_eq!(pod.text(KEY).await.unwrap(), "v");
-    }
-    assert_eq!(redis.calls("evalsha"), before);
+    // A stalled machine can let the lease lapse, which costs a call.
+    let makes_no_call = async || {
+        let before = redis.calls("evalsha");
+        for _ in 0..100 {
+            assert_eq!(pod.text(KEY).await.unwrap(), "v");
+        }
+        redis.calls("evalsha") == before
+    };
+    eventually("a hundred hits make no call", makes_no_call).await;
 }
 
 #[tokio::test]

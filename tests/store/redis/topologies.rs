@@ -138,8 +138,11 @@ async fn a_reshard_and_a_cluster_failover_fail_no_call_and_leave_no_old_copy() {
     warm_all(&writer, &reader, &idle).await;
     let load = Load::start(&writer, &busy).await;
     cluster.fail_over(newcomer);
-    no_old_copy_remains(&writer, &reader, &idle).await;
     // Redis pauses writes for the handover, and a busy machine can make that look like an outage.
+    let in_its_slot = format!("{{{}}}", idle[0]);
+    let can_write = async || writer.store.write(set(&in_its_slot, "v")).await.is_ok();
+    eventually("the writer has moved", can_write).await;
+    no_old_copy_remains(&writer, &reader, &idle).await;
     let mishaps = load.stop().await;
     assert!(mishaps.iter().all(|mishap| !mishap.contains("etag")), "{mishaps:?}");
 }
