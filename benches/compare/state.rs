@@ -221,7 +221,7 @@ pub async fn miss(report: &mut Report) {
     let (over_http, over_grpc) = (by_hand(Some((http_client(), url))).await, by_hand(None).await);
     let ours = running(&grpc, Errand::ReadThrough, 1, 1).await;
     let runs = alternate(&[&ours, &over_http, &over_grpc]).await;
-    let title = "A miss through daprd, against get, invoke and save by hand, latency";
+    let title = "A miss through daprd, against get, invoke over HTTP and save by hand, latency";
     report.latency(title, &runs[0], &runs[1], Target::AtMost(1.0));
     let title = "The same, where the app invokes over gRPC";
     report.latency(title, &runs[0], &runs[2], Target::AtMost(1.0));

@@ -137,6 +137,11 @@ impl Answer {
         Self { outcome, entry: None, status, stored: false }
     }
 
+    /// Empty where there is none.
+    pub fn etag(&self) -> &str {
+        self.entry.as_ref().map_or("", |entry| &entry.etag)
+    }
+
     /// Whether the value came from the cache.
     pub fn is_cache_hit(&self) -> bool {
         self.stored && matches!(self.outcome, Outcome::Hit | Outcome::Joined | Outcome::Stale)

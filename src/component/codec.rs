@@ -1,4 +1,4 @@
-//! Protobuf, in buffers of each message's own size.
+//! Protobuf, in buffers that start small.
 //!
 //! Tonic's codec sets 8 KiB aside for every request and every reply. A burst of calls then takes
 //! whole pages from the kernel and gives them back, which costs more than copying the messages.
@@ -36,8 +36,8 @@ where
     }
 }
 
-/// A buffer grows in one step to a message that it cannot hold. The second figure is for streams,
-/// which the protocol does not have.
+/// Enough for a get, and they grow for more. The second figure is for streams, which the protocol
+/// does not have.
 fn small_buffers() -> BufferSettings {
     BufferSettings::new(128, 32 * 1024)
 }

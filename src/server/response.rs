@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode};
 use serde::Serialize;
+use smallstr::SmallString;
 use tokio::time::Instant;
 
 use super::{Body, Response, body::JSON};
@@ -14,6 +15,8 @@ use crate::{
 };
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+type HeaderText = SmallString<[u8; 64]>;
 
 /// A finished call, in the terms that both of vNext's response formats use.
 pub(super) struct Report<'a> {
@@ -73,7 +76,7 @@ impl<'a> Report<'a> {
             Ok(Done::Read { answer, data }) => {
                 metadata.cache_hit = Some(answer.is_cache_hit());
                 metadata.refreshed = Some(answer.is_refreshed());
-                metadata.e_tag = Some(answer.entry.as_ref().map_or("", |entry| &entry.etag));
+                metadata.e_tag = Some(answer.etag());
                 metadata.outcome = Some(answer.outcome.as_str());
                 (data.clone(), Some(answer.status))
             }
@@ -115,9 +118,18 @@ pub(super) fn standard(
     address: Option<&Address>,
     result: &Result<Done, TaskError>,
 ) -> Response {
-    let Report { data, rest } = Report::new(task_type, address, result);
     let mut after = Vec::with_capacity(512);
-    serde_json::to_writer(&mut after, &rest).ok();
+    let data = match (address, result) {
+        (Some(address), Ok(Done::Read { answer, data })) if answer.outcome == Outcome::Hit => {
+            write_rest_of_hit(address, answer, &mut after).ok();
+            data.clone()
+        }
+        _ => {
+            let Report { data, rest } = Report::new(task_type, address, result);
+            serde_json::to_writer(&mut after, &rest).ok();
+            data
+        }
+    };
     // `Data` has opened the object already.
     after.iter_mut().take(1).for_each(|brace| *brace = b',');
     let data = data.unwrap_or(Bytes::from_static(b"null"));
@@ -127,13 +139,28 @@ pub(super) fn standard(
     let mut response = body.respond(status, JSON);
     let cache_status = match result {
         Ok(Done::Read { answer, .. }) => cache_status(answer),
-        Err(error) if task_type == Some(TaskType::CACHE_ASIDE) => failed_cache_status(error),
+        Err(error) if task_type == Some(TaskType::CACHE_ASIDE) => failed_cache_status(error).into(),
         _ => return response,
     };
+    if let Ok(cache_status) = HeaderValue::from_str(&cache_status) {
+        response.headers_mut().insert(CACHE_STATUS, cache_status);
+    }
     response
-        .headers_mut()
-        .extend(HeaderValue::try_from(cache_status).ok().map(|it| (CACHE_STATUS, it)));
-    response
+}
+
+/// What [`Rest`] would write for a hit. Serde escapes each name anew, which takes 3% of a hit's time.
+fn write_rest_of_hit(address: &Address, hit: &Answer, out: &mut Vec<u8>) -> serde_json::Result<()> {
+    out.extend(br#"{"StatusCode":"#);
+    serde_json::to_writer(&mut *out, &hit.status)?;
+    out.extend(br#","IsSuccess":true,"ErrorMessage":null,"#);
+    out.extend(br#""Metadata":{"CacheHit":true,"Refreshed":false,"Key":"#);
+    serde_json::to_writer(&mut *out, &address.key)?;
+    out.extend(br#","ETag":"#);
+    serde_json::to_writer(&mut *out, hit.etag())?;
+    out.extend(br#","StoreName":"#);
+    serde_json::to_writer(&mut *out, &*address.store)?;
+    out.extend(br#","Outcome":"hit"},"TaskType":"CacheAside"}"#);
+    Ok(())
 }
 
 pub(super) fn refusal(error: TaskError) -> Response {
@@ -155,8 +182,8 @@ fn status_of(kind: ErrorKind) -> StatusCode {
 }
 
 /// RFC 9211. A stale value's `ttl` is negative.
-fn cache_status(answer: &Answer) -> String {
-    let mut status = String::with_capacity(64);
+fn cache_status(answer: &Answer) -> HeaderText {
+    let mut status = HeaderText::new();
     status.push_str(match answer.outcome {
         Outcome::Hit => "cache-aside; hit",
         Outcome::Stale => "cache-aside; hit; detail=stale",
@@ -182,5 +209,24 @@ fn failed_cache_status(error: &TaskError) -> String {
     match error.source_status {
         Some(status) => format!("cache-aside; fwd=miss; fwd-status={status}; detail=error"),
         None => "cache-aside; detail=error".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Entry;
+
+    #[test]
+    fn a_hit_is_written_as_any_other_report_would_be() {
+        let address = Address { store: "st\"ore".into(), key: Some("custom:\\\n\u{e9}".into()) };
+        let entry = Some(Entry { etag: "W/\"3\"".into(), ..Entry::default() }.into());
+        let answer = Answer { outcome: Outcome::Hit, entry, status: 404, stored: true };
+        let mut written = Vec::new();
+        write_rest_of_hit(&address, &answer, &mut written).unwrap();
+
+        let result = Ok(Done::Read { answer, data: None });
+        let report = Report::new(Some(TaskType::CACHE_ASIDE), Some(&address), &result);
+        assert_eq!(str::from_utf8(&written), Ok(&*serde_json::to_string(&report.rest).unwrap()));
     }
 }

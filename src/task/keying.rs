@@ -63,7 +63,7 @@ impl Keying {
     }
 
     /// The caller's own variant of `key`.
-    pub fn app_key(&self, key: &str, headers: &HeaderMap) -> Result<AppKey, TaskError> {
+    pub fn app_key(&self, key: String, headers: &HeaderMap) -> Result<AppKey, TaskError> {
         let mut text = app_key(key)?;
         let task_key_end = text.len();
         if !self.vary_by.is_empty() {
@@ -114,14 +114,15 @@ pub(super) fn values_in<'a>(task: &'a Task, key: &'a str) -> Result<Vec<Named<'a
 }
 
 /// A task's key as an SDK would ask for it.
-pub(super) fn app_key(key: &str) -> Result<String, TaskError> {
+pub(super) fn app_key(mut key: String) -> Result<String, TaskError> {
     if key.len() > limits::KEY_BYTES {
         return Err(TaskError::bad_request("the key is longer than 8 KiB"));
     }
     if key.contains(key::SEPARATOR) {
         return Err(TaskError::bad_request("a key cannot contain ||, which Dapr reserves"));
     }
-    Ok([key::CUSTOM, key].concat())
+    key.insert_str(0, key::CUSTOM);
+    Ok(key)
 }
 
 /// `key` without the hash of a caller's headers, if it ends in one.

@@ -148,7 +148,7 @@ impl StateCommand {
         } else if self.keys.is_empty() {
             vec![subject.key()?.as_str().to_owned()]
         } else {
-            self.keys.iter().map(|key| keying::app_key(key)).collect::<Result<_, _>>()?
+            self.keys.iter().cloned().map(keying::app_key).collect::<Result<_, _>>()?
         };
         let deletes = app_keys.iter().map(|key| self.write(location, key, Change::Delete));
         let failures = location.cache.write_each(deletes.collect()).await;

@@ -51,7 +51,7 @@ impl<'a> Subject<'a> {
             if call.key.is_some() || plan.keying.is_scripted() {
                 keying::values_in(task, &key)?;
             }
-            subject.key = Some(plan.keying.app_key(&key, call.headers)?);
+            subject.key = Some(plan.keying.app_key(key.into_owned(), call.headers)?);
         }
         Ok(subject)
     }

@@ -13,7 +13,6 @@
 //! Most of a hit's time here is spent waiting for memory, once for each pointer that it follows.
 
 use std::{
-    borrow::Borrow,
     hash::{Hash, Hasher},
     sync::{
         Arc,
@@ -23,7 +22,7 @@ use std::{
 };
 
 use parking_lot::RwLock;
-use quick_cache::{Weighter, sync::Cache};
+use quick_cache::{Equivalent, Weighter, sync::Cache};
 use smallstr::SmallString;
 use tokio::{sync::Notify, time::Instant};
 
@@ -33,8 +32,8 @@ use crate::store::Entry;
 /// A backstop for the changes that Redis does not announce, such as `SWAPDB`.
 const LONGEST_LIFE: Duration = Duration::from_secs(60);
 
-/// What a copy costs beyond its texts: its structs and its share of the tables, twice over. Redis
-/// voids copies in any order, and a page that is half free is of no use to a value of another size.
+/// What a copy costs beyond its texts: about twice the size of its structs and its share of the
+/// tables. Redis voids copies in any order, and a half-free page is of no use to a larger value.
 const COPY_OVERHEAD: usize = 896;
 const TAG_OVERHEAD: usize = 576;
 
@@ -42,23 +41,27 @@ const TAG_OVERHEAD: usize = 576;
 const TYPICAL_WEIGHT: u64 = 16 * 1024;
 
 pub struct LocalCopy {
-    copies: Cache<KeyOf, Arc<Copied>, ByBytes>,
+    copies: Cache<Box<Terms>, Arc<Entry>, ByBytes>,
     watches: Registry<Arc<str>, Signal>,
     /// Shared from the check of a watch until its copy is in place, and exclusive while watches
     /// fire. So a change either keeps a copy out, or finds it there to remove.
     admission: RwLock<()>,
 }
 
-struct Copied {
+/// A copy's key, and the terms on which it may be served. They are the table's key, so that one
+/// fetch from memory finds and checks a copy while another brings its entry.
+struct Terms {
     key: SmallString<[u8; 64]>,
-    entry: Arc<Entry>,
     expires: Instant,
     lease: Arc<Lease>,
     tags: Box<[Proof]>,
 }
 
-/// The key inside a copy, so that comparing it fetches the copy too.
-struct KeyOf(Arc<Copied>);
+/// Finds a key's copy, and with `sound_at` only one that may be served then.
+struct Lookup<'a> {
+    key: &'a str,
+    sound_at: Option<Instant>,
+}
 
 pub struct Proof {
     pub watch: Watch,
@@ -95,8 +98,7 @@ impl LocalCopy {
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<Entry>> {
-        let copied = self.copies.get(key)?;
-        copied.holds(Instant::now()).then(|| copied.entry.clone())
+        self.copies.get(&Lookup { key, sound_at: Some(Instant::now()) })
     }
 
     pub fn keep(
@@ -109,10 +111,10 @@ impl LocalCopy {
     ) {
         let now = Instant::now();
         let expires = expires.into_iter().fold(now + LONGEST_LIFE, Instant::min);
-        let copied = Arc::new(Copied { key: key.into(), entry, expires, lease, tags });
+        let terms = Box::new(Terms { key: key.into(), expires, lease, tags });
         let _admitting = self.admission.read();
-        if !watch.has_fired() && copied.holds(now) {
-            self.copies.insert(KeyOf(copied.clone()), copied);
+        if !watch.has_fired() && terms.hold(now) {
+            self.copies.insert(terms, entry);
         }
     }
 
@@ -129,14 +131,14 @@ impl LocalCopy {
         let no_admission = self.admission.write();
         self.watches.retire(key, Signal::fire);
         drop(no_admission);
-        self.copies.remove(key);
+        self.copies.remove(&Lookup { key, sound_at: None });
     }
 
     pub fn forget_where(&self, matches: impl Fn(&str) -> bool) {
         let no_admission = self.admission.write();
         self.watches.retire_where(|key| matches(key), Signal::fire);
         drop(no_admission);
-        self.copies.retain(|_, copied| !matches(&copied.key));
+        self.copies.retain(|terms, _| !matches(&terms.key));
     }
 
     pub fn forget_all(&self) {
@@ -148,32 +150,38 @@ impl LocalCopy {
     }
 }
 
-impl Copied {
-    fn holds(&self, now: Instant) -> bool {
+impl Terms {
+    fn hold(&self, now: Instant) -> bool {
         let is_sound = |proof: &Proof| !proof.watch.has_fired() && proof.lease.covers(now);
         now < self.expires && self.lease.covers(now) && self.tags.iter().all(is_sound)
     }
 }
 
-impl Borrow<str> for KeyOf {
-    fn borrow(&self) -> &str {
-        &self.0.key
-    }
-}
-
-impl Hash for KeyOf {
+impl Hash for Terms {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.key.as_str().hash(state);
+        self.key.as_str().hash(state);
     }
 }
 
-impl PartialEq for KeyOf {
+impl PartialEq for Terms {
     fn eq(&self, other: &Self) -> bool {
-        self.0.key == other.0.key
+        self.key == other.key
     }
 }
 
-impl Eq for KeyOf {}
+impl Eq for Terms {}
+
+impl Hash for Lookup<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key.hash(state);
+    }
+}
+
+impl Equivalent<Box<Terms>> for Lookup<'_> {
+    fn equivalent(&self, terms: &Box<Terms>) -> bool {
+        terms.key == self.key && self.sound_at.is_none_or(|now| terms.hold(now))
+    }
+}
 
 impl Signal {
     fn fire(&self) {
@@ -225,11 +233,11 @@ impl Drop for Changing<'_> {
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<KeyOf, Arc<Copied>> for ByBytes {
-    fn weight(&self, _: &KeyOf, copied: &Arc<Copied>) -> u64 {
-        let Entry { data, origin, tags, .. } = &*copied.entry;
+impl Weighter<Box<Terms>, Arc<Entry>> for ByBytes {
+    fn weight(&self, terms: &Box<Terms>, entry: &Arc<Entry>) -> u64 {
+        let Entry { data, origin, tags, .. } = &**entry;
         let validator = origin.as_ref().and_then(|origin| origin.validator.as_ref());
-        let texts = copied.key.len() + data.bytes().len() + validator.map_or(0, String::len);
+        let texts = terms.key.len() + data.bytes().len() + validator.map_or(0, String::len);
         // A tag is held a second time by its watch.
         let tags: usize = tags.iter().map(|tag| 2 * tag.len() + TAG_OVERHEAD).sum();
         (texts + tags + COPY_OVERHEAD) as u64

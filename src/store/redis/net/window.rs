@@ -1,7 +1,8 @@
 //! Bounds the large calls that are on their way over one connection.
 //!
 //! The client makes two more copies of a value to send it, and a connection sends one call at a
-//! time. So a large call waits here, where it is still a single copy.
+//! time. So a large call waits here, where it is still a single copy. A call that is cancelled gives
+//! up its room at once, though the client may still have to send it.
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
