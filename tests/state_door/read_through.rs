@@ -54,6 +54,8 @@ async fn only_the_claimed_keys_of_the_tasks_own_store_read_through() {
     assert_eq!(source.calls(), 0);
     state.get("custom:c:eu%3A7").await.unwrap();
     assert_eq!(source.last().target, "/c/eu%3A7");
+    let misspelt = state.get("custom:c:eu%3a7").await.unwrap_err();
+    assert_eq!((misspelt.code(), source.calls()), (Code::InvalidArgument, 1));
 }
 
 #[tokio::test]
