@@ -39,7 +39,7 @@ pub(super) struct Lookup<'a> {
     pub call: &'a Call<'a>,
     pub policy: Policy,
     pub cache: &'a Arc<Cache>,
-    /// The task's key, which matches its pattern, and the same as the store holds it.
+    /// The task's key, and the same as the store holds it.
     pub key: &'a str,
     pub stored_key: &'a str,
 }
@@ -75,9 +75,8 @@ impl CacheAside {
         span: &Span,
     ) -> Result<Answer, TaskError> {
         let Lookup { task, keying, call, policy, cache, key, stored_key } = lookup;
-        // Most hits need no values. Should they be missing, an unfilled request is never sent.
-        let values = || keying::values_in(task, key).unwrap_or_default();
-        let tags = if keying.tags.is_empty() { Vec::new() } else { keying.tags(&values()) };
+        let values = keying::values_in(task, key)?;
+        let tags = keying.tags(&values);
         if !cache.keeps_annotations() {
             refuse_annotations(policy, &tags, &task.store)?;
         }
@@ -86,7 +85,7 @@ impl CacheAside {
             mode => mode,
         };
         let prepare = || -> Prepare {
-            let errand = self.errand(lookup, &values(), span);
+            let errand = self.errand(lookup, &values, span);
             Box::pin(self.origin.clone().prepare(client.clone(), errand))
         };
         Ok(cache.read(Read { key: stored_key, policy, tags: &tags, mode }, prepare).await?)

@@ -228,7 +228,6 @@ impl Executor {
             return refuse("daprd cannot decrypt what it did not encrypt; use the task door");
         }
         let StateRead { key, stored_key, mode, consistency, trace } = read;
-        keying::values_in(task, key)?;
         let policy = match consistency {
             Consistency::Strong => Policy { consistency, ..action.policy },
             Consistency::Eventual => action.policy,

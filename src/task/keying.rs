@@ -115,14 +115,20 @@ pub(super) fn values_in<'a>(task: &'a Task, key: &'a str) -> Result<Vec<Named<'a
 
 /// A task's key as an SDK would ask for it.
 pub(super) fn app_key(mut key: String) -> Result<String, TaskError> {
+    check(&key)?;
+    key.insert_str(0, key::CUSTOM);
+    Ok(key)
+}
+
+/// Refuses text that cannot be a key, or part of one.
+pub(super) fn check(key: &str) -> Result<(), TaskError> {
     if key.len() > limits::KEY_BYTES {
         return Err(TaskError::bad_request("the key is longer than 8 KiB"));
     }
     if key.contains(key::SEPARATOR) {
         return Err(TaskError::bad_request("a key cannot contain ||, which Dapr reserves"));
     }
-    key.insert_str(0, key::CUSTOM);
-    Ok(key)
+    Ok(())
 }
 
 /// `key` without the hash of a caller's headers, if it ends in one.

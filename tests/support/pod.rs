@@ -292,13 +292,13 @@ impl Pod {
         self.client.request(method, format!("http://{}{path}", self.process.door))
     }
 
-    /// `call` is what follows `/v1/tasks/`. Like `post` and `delete`, it can be spawned.
     /// A read gives the search for its store only a moment before it bypasses it.
     pub async fn until_store_is_found(&self, task: &str) {
         let look = format!("{task}?id=none&cacheOnly=true");
         until("the pod uses its store", async || self.get(&look).await.status == 200).await;
     }
 
+    /// `call` is what follows `/v1/tasks/`. Like `post` and `delete`, it can be spawned.
     pub fn get(&self, call: &str) -> impl Future<Output = Reply> + Send + use<> {
         send(self.request(Method::GET, &format!("/v1/tasks/{call}")))
     }

@@ -303,14 +303,14 @@ fn fixed_key(config: &Fields<'_>) -> Result<Option<String>, Problem> {
     if config.filled("keyPattern")?.is_some() {
         return Err(config.problem("key", "cannot be used with keyPattern; keep one"));
     }
-    keying::app_key(key.clone()).map_err(|error| config.problem("key", error))?;
+    keying::check(&key).map_err(|error| config.problem("key", error))?;
     Ok(Some(key))
 }
 
 fn key_pattern(config: &Fields<'_>) -> Result<Option<Pattern>, Problem> {
     let Some(text) = config.text("keyPattern")? else { return Ok(None) };
     let problem = |message: String| config.problem("keyPattern", message);
-    keying::app_key(text.clone()).map_err(|error| problem(error.to_string()))?;
+    keying::check(&text).map_err(|error| problem(error.to_string()))?;
     let pattern = Pattern::parse(&text).map_err(problem)?;
     if let Some(name) = pattern.names().find(|name| RESERVED_PARAMETERS.contains(name)) {
         return Err(problem(format!(
@@ -339,7 +339,7 @@ fn tags(config: &Fields<'_>, pattern: Option<&Pattern>) -> Result<Vec<String>, P
         |name: &str| pattern.is_some_and(|pattern| pattern.names().any(|known| known == name));
     for tag in &tags {
         let problem = |what: String| config.problem("cacheTags", format_args!("'{tag}': {what}"));
-        keying::app_key(tag.clone()).map_err(|error| problem(error.to_string()))?;
+        keying::check(tag).map_err(|error| problem(error.to_string()))?;
         if let Some((_, name)) = placeholder::find(tag).find(|(_, name)| !is_filled(name)) {
             return Err(problem(format!("{{{name}}} is not in keyPattern")));
         }
