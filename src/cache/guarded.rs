@@ -17,8 +17,8 @@ use super::breaker::{Breaker, TRIAL_INTERVAL};
 use crate::{
     limits,
     store::{
-        Claim, Claimed, Consistency, Entry, Feature, Fill, Get, Metadata, Permit, QueryPage, Store,
-        StoreError, Write,
+        Claim, Claimed, Consistency, Entry, Feature, Fill, Get, Looked, Metadata, Permit,
+        QueryPage, Store, StoreError, Write,
     },
     telemetry::StoreMetrics,
 };
@@ -89,12 +89,20 @@ impl GuardedStore {
             .inspect(|it| it.prefetch())
     }
 
+    /// Makes `claim` too, if the store finds nothing, can do both at once, and takes writes.
     pub async fn get(
         &self,
         get: Get<'_>,
+        claim: Option<Claim<'_>>,
         time: &mut StoreTime,
-    ) -> Result<Option<Arc<Entry>>, StoreError> {
-        self.call(Side::Reads, time, self.0.store.get(get)).await
+    ) -> Result<Looked, StoreError> {
+        let looking = async {
+            match claim.filter(|_| !self.0.writes.is_open()) {
+                Some(claim) => self.0.store.get_or_claim(get, claim).await,
+                None => self.0.store.get(get).await.map(Looked::Found),
+            }
+        };
+        self.call(Side::Reads, time, looking).await
     }
 
     pub async fn claim(

@@ -90,17 +90,8 @@ impl Job {
     }
 
     pub fn claim(&self, id: ClaimId, wait_for: WaitFor) -> Claim<'_> {
-        Claim {
-            key: &self.key,
-            id,
-            wait_for,
-            need: self.need(),
-            may_add_tags: self.policy.has_reply_tags,
-            replaces: self.previous.as_ref().map(|entry| entry.etag.as_str()),
-            lifetime: self.policy.ttl.map(|ttl| ttl + self.policy.windows.longest()),
-            load_limit: self.policy.load_limit,
-            consistency: self.policy.consistency,
-        }
+        let replaces = self.previous.as_ref().map(|entry| entry.etag.as_str());
+        Claim { wait_for, replaces, ..self.policy.claim(&self.key, &self.tags, id) }
     }
 
     /// The previous entry, if it may stand in for a source that is down.

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Admitted, Answer, Cache, Failure,
+    Admitted, Answer, Cache, Failure, Mode, Read,
     admission::Expected,
     background::PROBE_GROUP,
     flight::Flight,
@@ -14,9 +14,12 @@ use super::{
     job::{Job, Purpose},
 };
 use crate::{
-    store::{ClaimId, Claimed, Ended, Permit, WaitFor},
+    store::{Claim, ClaimId, Claimed, Ended, Grant, Permit, WaitFor},
     telemetry::Outcome,
 };
+
+/// The group in the id of a claim that a look makes, since its request has not been worked out yet.
+const LOOK_GROUP: u64 = PROBE_GROUP + 1;
 
 /// Keeps apart the kinds of flight that callers in one group can share.
 #[derive(Hash)]
@@ -34,16 +37,39 @@ impl Cache {
         self.group_hasher.hash_one((sharing, job.load.fingerprint, job.policy, &job.tags))
     }
 
+    /// The claim to send with a look, if a miss would go straight on to the source. Others wait for
+    /// a claim, so its holder must not first wait for a turn, or on a mapping of its own inputs. A
+    /// batch knows of the keys that are coming by their claims, and a queued load has only let go of its.
+    pub(super) fn claim_with_look<'a>(&self, read: Read<'a>) -> Option<Claim<'a>> {
+        let Read { key, policy, tags, mode, portion, .. } = read;
+        let may_not_go_on = mode != Mode::ReadThrough
+            || portion.takes_turns()
+            || policy.reads_caller
+            || policy.is_batched
+            || self.flights.has_offers(key)
+            || self.recent.is_uncacheable(key, policy);
+        let id = ClaimId { group: LOOK_GROUP, serial: fastrand::u64(..) };
+        (!may_not_go_on).then(|| policy.claim(key, tags, id))
+    }
+
     pub(super) async fn load(
         self: &Arc<Self>,
         job: Arc<Job>,
+        grant: Option<Grant>,
         time: StoreTime,
     ) -> Result<Answer, Failure> {
         self.recent.check_pause(&job)?;
+        if let Some(Grant { id, permit }) = grant {
+            let flight = self.flights.open_behind(id, self.group_of(&job, Sharing::Claimed));
+            let expected = job.load.admission.expect_one();
+            return self.run_or_queue(job, flight, (permit, expected), time, None).await;
+        }
         // Waiting for a load that will store nothing only adds its time to one's own. But a stale
         // value may have to be removed, which takes a claim.
         let skips_claim = match job.purpose {
-            Purpose::Miss => job.previous.is_none() && self.recent.is_uncacheable(&job),
+            Purpose::Miss => {
+                job.previous.is_none() && self.recent.is_uncacheable(&job.key, &job.policy)
+            }
             purpose => purpose == Purpose::OwnReply,
         };
         if skips_claim {
@@ -107,8 +133,7 @@ impl Cache {
                 self.background.note_source_down(&job.key, stale);
                 return Ok(Answer::cached(stale.clone(), job.need(), Outcome::Stale));
             }
-            if wait.on.group == group
-                && let Some(running) = self.flights.find(wait.on)
+            if let Some(running) = self.flights.find(wait.on, group)
                 && let is_older = running.opened < began
                 && let Some(shared) = running.result().await
                 && !(job.policy.has_reply_tags && is_older && shared.is_ok())
@@ -146,8 +171,8 @@ impl Cache {
         }
         // The queued load needs a flight of its own. Its next claim can meet this one before the
         // release has landed, and would then wait for itself.
-        let queued = self.flights.open(flight.id().group);
         let group = self.group_of(&job, Sharing::Queued);
+        let queued = self.flights.open(group);
         let may_join = job.purpose != Purpose::ForceRefresh;
         let ahead = may_join.then(|| queued.offer(&job.key, group)).flatten();
         drop((flight, permit, expected));

@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{Answer, Portion};
-use crate::store::{CallerInputs, Consistency, Entry, Form, Need, Recipe, StaleWindows};
+use crate::store::{
+    CallerInputs, Claim, ClaimId, Consistency, Entry, Form, Need, Recipe, StaleWindows, WaitFor,
+};
 
 /// How a task caches. A zero duration turns its feature off.
 #[derive(Debug, Clone, Copy, Default, Hash)]
@@ -67,6 +69,21 @@ impl Policy {
     pub fn need<'a>(&self, tags: &'a [String]) -> Need<'a> {
         let Self { form, recipe, reads_caller, ttl, absence_ttl, .. } = *self;
         Need { form, tags, recipe, reads_caller, ttl, absence_ttl }
+    }
+
+    /// The claim of a plain miss.
+    pub(super) fn claim<'a>(&self, key: &'a str, tags: &'a [String], id: ClaimId) -> Claim<'a> {
+        Claim {
+            key,
+            id,
+            wait_for: WaitFor::AnyLoad,
+            need: self.need(tags),
+            may_add_tags: self.has_reply_tags,
+            replaces: None,
+            lifetime: self.ttl.map(|ttl| ttl + self.windows.longest()),
+            load_limit: self.load_limit,
+            consistency: self.consistency,
+        }
     }
 
     /// An entry whose own TTL is no longer than the margin would be due on every hit, so it is left

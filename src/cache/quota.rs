@@ -91,6 +91,10 @@ impl Portion<'_> {
         Box::pin(growing).await.map_err(|_| NoRoom::InMemory)
     }
 
+    pub(super) fn takes_turns(&self) -> bool {
+        self.quota.loads.is_some()
+    }
+
     /// The wait ends with the call's other loads, each of which has a deadline.
     pub(super) async fn turn_to_load(&self) -> Option<SemaphorePermit<'_>> {
         self.quota.loads.as_ref()?.acquire().await.ok()

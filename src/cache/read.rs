@@ -11,13 +11,15 @@ use super::{
 };
 use crate::{
     limits,
-    store::{CallerInputs, Consistency, Entry, Get, StoreError},
+    store::{CallerInputs, Claim, Consistency, Entry, Get, Grant, Looked, StoreError},
     telemetry::Outcome,
 };
 
 /// What a look at the store means to one reader.
 enum Found {
     Nothing,
+    /// Nothing, and the look has claimed the key.
+    Granted(Grant),
     /// An entry that may be served now. It may have expired, if it is served while it is reloaded.
     Usable(Arc<Entry>),
     /// A value that has expired, and can still stand in for a source that is down.
@@ -83,7 +85,7 @@ impl Cache {
         has_same_inputs: SameInputs<'_>,
         portion: &Portion<'_>,
     ) -> Result<Option<Arc<Entry>>, Failure> {
-        let entry = self.fetch(get, portion, &mut StoreTime::full()).await?;
+        let entry = self.fetch(get, portion).await?;
         Ok(entry.filter(|it| {
             it.is_fresh_value(Instant::now()) && other_caller(it, has_same_inputs).is_none()
         }))
@@ -95,7 +97,7 @@ impl Cache {
         key: &str,
         portion: &Portion<'_>,
     ) -> Result<Option<Arc<Entry>>, Failure> {
-        self.fetch(Get::new(key, Consistency::Strong), portion, &mut StoreTime::full()).await
+        self.fetch(Get::new(key, Consistency::Strong), portion).await
     }
 
     async fn look(
@@ -107,9 +109,13 @@ impl Cache {
         if read.mode == Mode::ForceRefresh {
             return Ok(Found::Nothing);
         }
-        let get = Get { tags: read.tags, ..Get::new(read.key, read.policy.consistency) };
-        let Some(entry) = self.fetch(get, read.portion, time).await? else {
-            return Ok(Found::Nothing);
+        let entry = match self.store.peek(read.key, read.policy.consistency) {
+            Some(entry) => entry,
+            None => match Box::pin(self.look_in_store(read, time)).await? {
+                Looked::Found(Some(entry)) => entry,
+                Looked::Found(None) => return Ok(Found::Nothing),
+                Looked::Granted(grant) => return Ok(Found::Granted(grant)),
+            },
         };
         let need = read.policy.need(read.tags);
         if !need.is_suited_by(&entry) {
@@ -129,15 +135,24 @@ impl Cache {
         })
     }
 
+    async fn look_in_store(&self, read: Read<'_>, time: &mut StoreTime) -> Result<Looked, Failure> {
+        let Read { key, policy, tags, portion, .. } = read;
+        let expects_expiry = policy.ttl.is_some();
+        let get = Get { tags, expects_expiry, ..Get::new(key, policy.consistency) };
+        self.fetch_from_store(get, self.claim_with_look(read), portion, time).await
+    }
+
     async fn fetch(
         &self,
         get: Get<'_>,
         portion: &Portion<'_>,
-        time: &mut StoreTime,
     ) -> Result<Option<Arc<Entry>>, Failure> {
-        match self.store.peek(get.key, get.consistency) {
-            Some(entry) => Ok(Some(entry)),
-            None => Box::pin(self.fetch_from_store(get, portion, time)).await,
+        if let Some(entry) = self.store.peek(get.key, get.consistency) {
+            return Ok(Some(entry));
+        }
+        match Box::pin(self.fetch_from_store(get, None, portion, &mut StoreTime::full())).await? {
+            Looked::Found(entry) => Ok(entry),
+            Looked::Granted(_) => Ok(None),
         }
     }
 
@@ -145,14 +160,15 @@ impl Cache {
     async fn fetch_from_store(
         &self,
         get: Get<'_>,
+        claim: Option<Claim<'_>>,
         portion: &Portion<'_>,
         time: &mut StoreTime,
-    ) -> Result<Option<Arc<Entry>>, Failure> {
+    ) -> Result<Looked, Failure> {
         if portion.has_met_outage() {
             time.left = Duration::ZERO;
         }
         let small = Get { max_bytes: limits::SMALL_VALUE_BYTES, ..get };
-        let mut result = self.store.get(small, time).await;
+        let mut result = self.store.get(small, claim, time).await;
         let waited_long = !time.is_bypassable && time.left < limits::STORE_CALL / 2;
         if waited_long && matches!(result, Err(StoreError::Unavailable(_))) {
             portion.note_outage();
@@ -160,7 +176,7 @@ impl Cache {
         if let Err(StoreError::TooLarge(size)) = result {
             portion.cover(size).await?;
             // The store has just answered, and the source would be no quicker to send so much.
-            result = self.store.get(get, &mut StoreTime::full()).await;
+            result = self.store.get(get, None, &mut StoreTime::full()).await;
         }
         result.map_err(Failure::Read)
     }
@@ -178,6 +194,7 @@ impl Cache {
             Ok(load) => load,
             Err(failure) => return self.stale_or(failure, had_stale, read).await,
         };
+        let mut grant = None;
         let (purpose, stale) = match found {
             Found::Stale(stale) if load.admission.is_down() => {
                 let prepare = || -> Prepare { Box::pin(async { Ok(load) }) };
@@ -189,12 +206,16 @@ impl Cache {
             }
             Found::Nothing if read.mode == Mode::ForceRefresh => (Purpose::ForceRefresh, None),
             Found::Nothing => (Purpose::Miss, None),
+            Found::Granted(granted) => {
+                grant = Some(granted);
+                (Purpose::Miss, None)
+            }
             Found::OtherCaller(_) => (Purpose::OwnReply, None),
             Found::OtherRecipe => (Purpose::SharedReply, None),
             Found::StoreFailed => (Purpose::AfterFailedLook, None),
         };
         let job = Arc::new(Job::new(read, purpose, stale, load));
-        let answer = match self.load(job.clone(), time).await {
+        let answer = match self.load(job.clone(), grant, time).await {
             Err(Failure::Load(failure)) => return self.stale_or(failure, had_stale, read).await,
             result => result?,
         };
@@ -222,6 +243,7 @@ impl Cache {
     async fn stand_in(&self, read: Read<'_>) -> Option<Answer> {
         let (need, mut time) =
             (read.policy.need(read.tags), self.store.time_for_call(read.policy.bypass));
+        let read = Read { mode: Mode::CacheOnly, ..read };
         match self.look(read, &mut time, Instant::now()).await.ok()? {
             Found::Usable(entry) => Some(Answer::cached(entry, need, Outcome::Hit)),
             Found::Stale(entry) => {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use quick_cache::{Weighter, sync::Cache};
 use tokio::time::Instant;
 
-use super::{LoadFailure, Storage, job::Job};
+use super::{LoadFailure, Policy, Storage, job::Job};
 use crate::limits;
 
 const MOST_NOTES: usize = 65_536;
@@ -51,19 +51,21 @@ impl Default for Recent {
 }
 
 impl Recent {
-    fn id(&self, job: &Job) -> u64 {
-        self.hasher.hash_one((&job.key, job.policy.recipe))
+    fn id(&self, key: &str, policy: &Policy) -> u64 {
+        self.hasher.hash_one((key, policy.recipe))
     }
 
-    pub fn is_uncacheable(&self, job: &Job) -> bool {
-        self.uncacheable_until.get(&self.id(job)).is_some_and(|until| Instant::now() < until)
+    pub fn is_uncacheable(&self, key: &str, policy: &Policy) -> bool {
+        let until = self.uncacheable_until.get(&self.id(key, policy));
+        until.is_some_and(|until| Instant::now() < until)
     }
 
     pub fn note_storage(&self, job: &Job, storage: Storage) {
+        let id = self.id(&job.key, &job.policy);
         if storage == Storage::Store {
-            self.uncacheable_until.remove(&self.id(job));
+            self.uncacheable_until.remove(&id);
         } else {
-            self.uncacheable_until.insert(self.id(job), Instant::now() + UNCACHEABLE_FOR);
+            self.uncacheable_until.insert(id, Instant::now() + UNCACHEABLE_FOR);
         }
     }
 

@@ -70,6 +70,17 @@ pub enum Claimed {
     Wait(Wait),
 }
 
+pub enum Looked {
+    Found(Option<Arc<Entry>>),
+    Granted(Grant),
+}
+
+/// A claim that a read has made.
+pub struct Grant {
+    pub id: ClaimId,
+    pub permit: Box<dyn Permit>,
+}
+
 /// Another load is running. Where several are, this is the newest that the claim gives way to.
 pub struct Wait {
     pub on: ClaimId,

@@ -23,7 +23,7 @@ use bytes::Bytes;
 
 pub use self::{
     capabilities::{Capabilities, Feature},
-    claim::{Claim, ClaimId, Claimed, Ended, Fill, Permit, Wait, WaitFor},
+    claim::{Claim, ClaimId, Claimed, Ended, Fill, Grant, Looked, Permit, Wait, WaitFor},
     entry::Entry,
     need::Need,
     origin::{CallerInputs, Content, Form, Origin, Recipe, StaleWindows},
@@ -56,6 +56,8 @@ pub struct Get<'a> {
     pub metadata: Option<&'a Metadata>,
     /// The tags that the entry is expected to carry, which a store may check while it reads it.
     pub tags: &'a [String],
+    /// Whether the entry is expected to expire. The tags of one that does not have to be kept alive.
+    pub expects_expiry: bool,
     /// The caller has room for a value of this size. Where a store can tell that a value is larger
     /// before it has fetched it, it fails with [`StoreError::TooLarge`] instead.
     pub max_bytes: usize,
@@ -63,7 +65,14 @@ pub struct Get<'a> {
 
 impl<'a> Get<'a> {
     pub fn new(key: &'a str, consistency: Consistency) -> Self {
-        Self { key, consistency, metadata: None, tags: &[], max_bytes: usize::MAX }
+        Self {
+            key,
+            consistency,
+            metadata: None,
+            tags: &[],
+            expects_expiry: false,
+            max_bytes: usize::MAX,
+        }
     }
 }
 
@@ -122,6 +131,13 @@ pub trait Store: Send + Sync + 'static {
     /// The entry, fresh or within its stale window, which may be an absence. One with an
     /// invalidated tag is not returned.
     async fn get(&self, get: Get<'_>) -> Result<Option<Arc<Entry>>, StoreError>;
+
+    /// A [`get`](Self::get) that may also make `claim`, if the key has neither an entry nor a claim.
+    /// That is worth doing only where it saves a round trip. If the future is dropped, no claim
+    /// stays behind.
+    async fn get_or_claim(&self, get: Get<'_>, _claim: Claim<'_>) -> Result<Looked, StoreError> {
+        self.get(get).await.map(Looked::Found)
+    }
 
     /// Sets or deletes one key. If it takes effect, it voids every claim on that key.
     async fn write(&self, write: Write) -> Result<(), StoreError>;

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod costs;
 mod loads;
 mod outages;
 mod resilience;

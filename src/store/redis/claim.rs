@@ -11,7 +11,7 @@ use super::{
     fetch::Fetch,
     found::{Found, Record},
     net::{Mode, SMALL_BYTES, decode},
-    permit::{Listing, RedisPermit, TERM, Ticket, group_text, id_text, parse_id},
+    permit::{Listing, RedisPermit, TERM, Ticket, group_text, id_text, parse_id, recipe_text},
     request::Retry,
     script,
     tags::Keep,
@@ -81,7 +81,7 @@ impl Shared {
     ) -> Result<KeyState, StoreError> {
         let mut passed_over = claim.replaces.map(str::to_owned);
         let ticket = Ticket::new(claim);
-        let recipe = claim.need.recipe.map(|it| format!("{:016x}", it.digest)).unwrap_or_default();
+        let recipe = recipe_text(claim);
         loop {
             let keep = Keep::outliving(Some(claim.load_limit));
             let tags = claim.need.tags.iter().map(|tag| (tag.as_str(), keep)).collect();
@@ -126,7 +126,7 @@ impl Shared {
                     return Ok(KeyState::Value(Arc::new(candidate.entry)));
                 };
                 // With no limit, nothing is withheld a second time.
-                let whole = self.fetch(Fetch::large(claim.key, size, usize::MAX)).await?;
+                let whole = self.fetch(Fetch::large(claim.key, size, usize::MAX), None).await?;
                 found = whole.map(|(whole, _)| whole);
             }
         }

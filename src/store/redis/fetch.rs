@@ -13,6 +13,7 @@ use super::{
     proof::Proof,
     request::{Request, Retry},
     script,
+    vacancy::Bid,
 };
 use crate::store::StoreError;
 
@@ -37,12 +38,21 @@ impl<'a> Fetch<'a> {
 }
 
 impl Shared {
-    pub(super) async fn fetch(&self, fetch: Fetch<'_>) -> Fetched {
+    pub(super) async fn fetch(&self, fetch: Fetch<'_>, bid: Option<Bid<'_>>) -> Fetched {
         let link = self.router.link_for(fetch.key).await?;
         if !link.rights.is_read_only {
             let call = script::READ.on([fetch.key]).text(fetch.max_bytes);
-            let call = call.expecting(fetch.expected_bytes).retry(Retry::Always);
-            let reply = self.router.exchange(&call, fetch.mode).await?;
+            let mut call = call.expecting(fetch.expected_bytes).retry(Retry::Always);
+            let mut sent_bid = None;
+            if let Some(bid) = bid {
+                let listing;
+                (call, listing) = bid.add_to(call);
+                sent_bid = Some((bid, listing));
+            }
+            let mut reply = self.router.exchange(&call, fetch.mode).await?;
+            if let Some((bid, listing)) = sent_bid {
+                bid.settle(listing, &mut reply);
+            }
             if !reply.is_error("NOPERM") {
                 let reply = reply.decode::<Option<Value>>(&call)?;
                 let Some(record) = reply.value else { return Ok(None) };

@@ -52,7 +52,7 @@ pub struct Found {
 }
 
 impl Record {
-    /// Takes apart what `describe` in record.lua gave.
+    /// Takes apart what describe.lua gave.
     pub fn parse(reply: Value) -> Result<Self, StoreError> {
         let (data, life, now, fields) = decode::<(Value, i64, i64, Option<Value>)>(reply)?;
         let data = match data {
@@ -63,7 +63,7 @@ impl Record {
     }
 
     /// The entry in a record that was asked for at `sent`. A placeholder has none. These are the
-    /// rules of `open` in record.lua, which a reader who may not run scripts needs too.
+    /// rules of `open` in record.lua, which a read does not run.
     pub fn open(self, sent: Instant) -> Result<Option<Found>, StoreError> {
         let Self { data, fields, life, now } = self;
         let version = match &fields {

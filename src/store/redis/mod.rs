@@ -22,6 +22,7 @@ mod settings;
 mod sweep;
 mod tags;
 mod tls;
+mod vacancy;
 mod verify;
 mod write;
 
@@ -32,10 +33,10 @@ use futures_util::future::try_join_all;
 use tokio::sync::OnceCell;
 
 pub use self::{address::Address, settings::RedisSettings};
-use self::{local_copy::LocalCopy, net::Router, registry::Registry, rounds::Rounds};
+use self::{local_copy::LocalCopy, net::Router, registry::Registry, rounds::Rounds, vacancy::Bid};
 use super::{
-    Claim, ClaimId, Claimed, Ended, Entry, Feature, Get, Metadata, Store, StoreError, Write,
-    no_query_api,
+    Claim, ClaimId, Claimed, Ended, Entry, Feature, Get, Grant, Looked, Metadata, Store,
+    StoreError, Write, no_query_api,
 };
 
 /// How the keys that are not entries begin. No app's key can, even under a blank prefix, because
@@ -86,7 +87,14 @@ impl Store for RedisStore {
     }
 
     async fn get(&self, get: Get<'_>) -> Result<Option<Arc<Entry>>, StoreError> {
-        self.0.get(get).await
+        self.0.get(get, None).await
+    }
+
+    async fn get_or_claim(&self, get: Get<'_>, claim: Claim<'_>) -> Result<Looked, StoreError> {
+        let mut permit = None;
+        let entry = self.0.get(get, Bid::new(&self.0, claim, &mut permit)).await?;
+        let granted = |permit| Looked::Granted(Grant { id: claim.id, permit: Box::new(permit) });
+        Ok(permit.map_or(Looked::Found(entry), granted))
     }
 
     async fn write(&self, write: Write) -> Result<(), StoreError> {

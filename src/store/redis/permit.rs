@@ -204,6 +204,11 @@ pub fn group_text(id: ClaimId) -> String {
     format!("{:016x}", id.group)
 }
 
+/// What follows the stamps in a claim's line.
+pub fn recipe_text(claim: &Claim<'_>) -> String {
+    claim.need.recipe.map(|it| format!("{:016x}", it.digest)).unwrap_or_default()
+}
+
 pub fn parse_id(text: &str) -> Result<ClaimId, StoreError> {
     let number = |digits| u64::from_str_radix(digits, 16).ok();
     let id = text.split_at_checked(16).and_then(|(group, serial)| {

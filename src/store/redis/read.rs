@@ -6,6 +6,7 @@ use super::{
     Shared,
     fetch::Fetch,
     net::{Mode, SMALL_BYTES},
+    vacancy::Bid,
 };
 use crate::{
     key,
@@ -23,7 +24,8 @@ pub struct Question {
 }
 
 impl Shared {
-    pub(super) async fn get(&self, get: Get<'_>) -> Read {
+    /// The bid is sent only if this caller is the one to ask Redis.
+    pub(super) async fn get(&self, get: Get<'_>, bid: Option<Bid<'_>>) -> Read {
         let Get { key, max_bytes, .. } = get;
         let uses_copy = get.consistency == Consistency::Eventual && self.is_copied(key);
         let copy = || uses_copy.then(|| self.local.get(key)).flatten();
@@ -33,11 +35,12 @@ impl Shared {
         // The caller waits for an outage to end before it joins a round. Otherwise it would wait
         // once in the running round, and again in its own.
         self.router.link_for(key).await?;
+        let mode = if uses_copy { Mode::Tracked } else { Mode::Plain };
         let read = async {
             // The round before this one may have left a copy.
             match copy() {
                 Some(entry) => Ok(Some(entry)),
-                None => self.read(get, if uses_copy { Mode::Tracked } else { Mode::Plain }).await,
+                None => self.read(get, mode, bid).await,
             }
         };
         self.reads.share(Question { key: key.to_owned(), uses_copy, max_bytes }, read).await
@@ -53,15 +56,17 @@ impl Shared {
     /// The first fetch takes only a small value. A large one follows on a connection of its own,
     /// which has no tracking. The first proof covers it all the same: Redis announces any change
     /// since the first fetch, whether the second saw it or not.
-    async fn read(&self, Get { key, tags, max_bytes, .. }: Get<'_>, mode: Mode) -> Read {
+    async fn read(&self, get: Get<'_>, mode: Mode, bid: Option<Bid<'_>>) -> Read {
+        let Get { key, max_bytes, .. } = get;
         let first = Fetch { key, mode, max_bytes: max_bytes.min(SMALL_BYTES), expected_bytes: 0 };
-        let (fetched, early) = tokio::join!(biased; self.fetch(first), self.look_early(tags, mode));
+        let (fetched, early) =
+            tokio::join!(biased; self.fetch(first, bid), self.look_early(get, mode));
         let Some((mut found, proof)) = fetched? else { return Ok(None) };
         let Some(mut tag_proofs) = self.verify(&found, &early, mode).await? else {
             return Ok(None);
         };
         if let Some(size) = found.withheld.filter(|size| *size <= max_bytes) {
-            let second = Box::pin(self.fetch(Fetch::large(key, size, max_bytes))).await?;
+            let second = Box::pin(self.fetch(Fetch::large(key, size, max_bytes), None)).await?;
             let Some((whole, _)) = second else { return Ok(None) };
             if whole.stamps != found.stamps {
                 let Some(proofs) = self.verify(&whole, &early, mode).await? else {

@@ -9,10 +9,13 @@ use tokio_util::sync::CancellationToken;
 use super::script::Script;
 
 /// Scripts take every argument as text, and the empty text for one that is absent.
+#[derive(Clone)]
 pub struct Request<'a> {
     operation: Operation,
     keys: Vec<&'a str>,
     arguments: Vec<Bytes>,
+    /// How many of the arguments it keeps when it is sent again.
+    repeatable: usize,
     expected_bytes: usize,
     pub retry: Retry,
     /// The call is not sent once this session has ended.
@@ -47,11 +50,31 @@ impl<'a> Request<'a> {
 
     fn new(operation: Operation, keys: Vec<&'a str>) -> Self {
         let (arguments, retry) = (Vec::new(), Retry::UntilSent);
-        Self { operation, keys, arguments, expected_bytes: 0, retry, session: None }
+        Self {
+            operation,
+            keys,
+            arguments,
+            repeatable: usize::MAX,
+            expected_bytes: 0,
+            retry,
+            session: None,
+        }
     }
 
     pub fn retry(self, retry: Retry) -> Self {
         Self { retry, ..self }
+    }
+
+    /// The arguments that follow are left out when it is sent again after a lost reply.
+    pub fn and_at_most_once(self) -> Self {
+        Self { repeatable: self.arguments.len(), ..self }
+    }
+
+    /// What is sent after a lost reply.
+    pub fn repeated(&self) -> Self {
+        let mut repeated = self.clone();
+        repeated.arguments.truncate(self.repeatable);
+        repeated
     }
 
     pub fn during(self, session: &'a CancellationToken) -> Self {

@@ -24,10 +24,10 @@ macro_rules! scripts {
 }
 
 scripts! {
-    READ = "record" "read";
+    READ = "describe" "read" "record" "claim_list" "claim_vacant";
     WRITE = "record" "write";
     REMOVE = "record" "remove";
-    CLAIM = "record" "claim_list" "claim";
+    CLAIM = "describe" "record" "claim_list" "claim";
     RENEW = "record" "claim_list" "renew";
     FILL = "record" "claim_list" "fill";
     CLEAR = "record" "claim_list" "clear";

@@ -5,7 +5,7 @@
 //! was read after the call began, so it shows every invalidation that had returned by then. A stamp
 //! that differs may be one that was made between the two reads, and then the record is read again.
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{OptionFuture, join_all, try_join_all};
 use tokio::time::Instant;
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
     request::Request,
     tags::{Keep, record_key},
 };
-use crate::store::StoreError;
+use crate::store::{Get, StoreError};
 
 /// The records of the tags that an entry was expected to carry.
 pub struct EarlyRecords<'a> {
@@ -28,8 +28,8 @@ pub struct EarlyRecords<'a> {
 #[derive(Clone)]
 struct TagRecord {
     stamp: Option<String>,
-    /// What `PTTL` said.
-    life: i64,
+    /// What `PTTL` said, if it was asked.
+    life: Option<i64>,
     proof: Option<Proof>,
 }
 
@@ -40,10 +40,11 @@ impl EarlyRecords<'_> {
 }
 
 impl Shared {
-    pub(super) async fn look_early<'a>(&self, tags: &'a [String], mode: Mode) -> EarlyRecords<'a> {
+    pub(super) async fn look_early<'a>(&self, get: Get<'a>, mode: Mode) -> EarlyRecords<'a> {
         let asked = Instant::now();
-        let records = tags.iter().map(|tag| async move {
-            self.tag_record(tag, mode).await.ok().map(|record| (tag.as_str(), record))
+        let records = get.tags.iter().map(|tag| async move {
+            let record = self.tag_record(tag, mode, !get.expects_expiry).await;
+            record.ok().map(|record| (tag.as_str(), record))
         });
         EarlyRecords { asked, records: join_all(records).await.into_iter().flatten().collect() }
     }
@@ -62,14 +63,15 @@ impl Shared {
                 Some((_, record)) if is_current(record) || found.is_older_than(early.asked) => {
                     record.clone()
                 }
-                _ => self.tag_record(tag, mode).await?,
+                _ => Box::pin(self.tag_record(tag, mode, keep.is_some())).await?,
             };
             if !is_current(&record) {
                 return Ok::<_, StoreError>(None);
             }
             // Redis may be refusing writes. The entry is good now, and a later read tries again.
-            if keep.outlasts(record.life)
-                && let Err(error) = self.keep_record(tag, None, keep).await
+            if let Some(keep) = keep
+                && record.life.is_none_or(|life| keep.outlasts(life))
+                && let Err(error) = Box::pin(self.keep_record(tag, None, keep)).await
             {
                 tracing::debug!(%error, "cannot prolong a tag's record");
             }
@@ -78,11 +80,18 @@ impl Shared {
         Ok(try_join_all(checks).await?.into_iter().collect())
     }
 
-    async fn tag_record(&self, tag: &str, mode: Mode) -> Result<TagRecord, StoreError> {
+    async fn tag_record(
+        &self,
+        tag: &str,
+        mode: Mode,
+        with_life: bool,
+    ) -> Result<TagRecord, StoreError> {
         let key = record_key(tag);
-        let (stamp, life) = (Request::read("GET", &key), Request::read("PTTL", &key));
-        let (stamp, life) =
-            tokio::try_join!(self.router.run(&stamp, mode), self.router.run(&life, Mode::Plain))?;
-        Ok(TagRecord { stamp: stamp.value, life: life.value, proof: stamp.proof })
+        let stamp = Request::read("GET", &key);
+        let life = async || self.router.run(&Request::read("PTTL", &key), Mode::Plain).await;
+        let life = OptionFuture::from(with_life.then(|| Box::pin(life())));
+        let (stamp, life) = tokio::join!(biased; self.router.run(&stamp, mode), life);
+        let (stamp, life) = (stamp?, life.transpose()?.map(|reply| reply.value));
+        Ok(TagRecord { stamp: stamp.value, life, proof: stamp.proof })
     }
 }

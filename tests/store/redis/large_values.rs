@@ -13,9 +13,13 @@ fn bytes(redis: &Redis, direction: &str) -> usize {
     redis.info(&format!("total_net_{direction}_bytes")).parse().unwrap()
 }
 
-/// How often a script has taken a value out of a hash. Connecting tries that command once.
-fn fetches(redis: &Redis) -> u64 {
-    redis.calls("hget") - 1
+/// How many large values Redis has sent or is sending. One that is under way counts for its bytes that
+/// have left and for the whole of its buffer, and so for more than one and less than two.
+fn fetches(redis: &Redis) -> usize {
+    let clients: String = redis.query(&["CLIENT", "LIST"]);
+    let buffers = clients.split(' ').filter_map(|field| field.strip_prefix("omem="));
+    let buffered: usize = buffers.map(|size| size.parse::<usize>().unwrap()).sum();
+    (buffered + bytes(redis, "output")) / LARGE
 }
 
 async fn size_within(pod: &Fixture, max_bytes: usize) -> Result<Option<usize>, StoreError> {

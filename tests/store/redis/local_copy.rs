@@ -88,12 +88,12 @@ async fn a_read_that_overlaps_a_delete_leaves_no_copy_and_is_not_joined() {
     for delete in [delete(KEY), strong(delete(KEY))] {
         pod.write(set(KEY, "old")).await;
         pod.strong_text(KEY).await;
-        let before = redis.calls("hget");
+        let before = redis.calls("hmget");
 
         // Redis has answered the read, but its caller sees that only after the delete has returned.
         link.hold_replies();
         let mut read = Box::pin(pod.text(KEY));
-        let has_run = async || poll!(&mut read).is_pending() && redis.calls("hget") > before;
+        let has_run = async || poll!(&mut read).is_pending() && redis.calls("hmget") > before;
         eventually("Redis has run the read", has_run).await;
         link.restore();
         pod.write(delete).await;

@@ -14,6 +14,7 @@ mod settings;
 mod sharing;
 mod tag_costs;
 mod topologies;
+mod vacancy;
 
 use dapr_cache_aside::{
     properties::Properties,

@@ -13,7 +13,7 @@ end
 local now = millis()
 if forced == '' then
   if is_fresh(record) and passed_over ~= '=' .. record.entry_version then
-    local value = describe(record, max_bytes)
+    local value = describe(record.key, tonumber(max_bytes))
     return value.err and value or { 'value', value }
   end
   local ahead

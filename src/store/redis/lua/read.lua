@@ -1,7 +1,7 @@
--- The key's entry, fresh or not. A placeholder is none.
+-- Answers with what the key holds. If it does not exist and the reader has sent a claim, claim_vacant.lua
+-- follows. This comes first, so that a hit does not pay for defining that script's functions.
 
-local record = open(KEYS[1])
-if record.is_alien then
-  return refuse_alien(record)
+local described = describe(KEYS[1], tonumber(ARGV[1]))
+if described or not ARGV[2] then
+  return described
 end
-return record.entry_version and describe(record, ARGV[1]) or false

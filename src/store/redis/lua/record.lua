@@ -1,5 +1,5 @@
--- Goes in front of every script that handles an entry. It and found.rs are the only code that
--- knows the layout of the hash, which docs/redis.md describes.
+-- Goes in front of every script that changes an entry or judges its claims. It, describe.lua and
+-- found.rs are the only code that knows the layout of the hash, which docs/redis.md describes.
 --
 -- Three habits keep a script from stopping halfway, or from running on where it should stop:
 -- - It decides everything before its first write.
@@ -36,14 +36,18 @@ local function is_loaded(record, version, load)
   return record.status and load and load:match('^(%d+) %d+ ') == version
 end
 
+local function vacant(key)
+  return { key = key, kind = 'none', claims = '' }
+end
+
 -- Everything about a key but its data. `version` is nil without a value, and empty for a string.
 -- `entry_version` is the same, but an absence has one too.
 local function open(key)
-  local record = { key = key, kind = redis.call('TYPE', key).ok, claims = '' }
+  local record, fields = vacant(key), redis.pcall('HMGET', key, 'version', 'first-write', unpack(NOTES))
+  record.kind = fields[1] and 'hash' or redis.call('TYPE', key).ok
   if record.kind == 'string' then
     record.version, record.entry_version = '', ''
   elseif record.kind == 'hash' then
-    local fields = redis.call('HMGET', key, 'version', 'first-write', unpack(NOTES))
     record.is_first_write = table.remove(fields, 2)
     local version = fields[1]
     record.is_alien = not (version and version:find('^%d+$'))
@@ -80,29 +84,6 @@ end
 
 local function next_version(record)
   return digits(math.max(micros(), (tonumber(record.version) or 0) + 1))
-end
-
--- The key's data, or its size if that is over `max_bytes`. Measuring first spares Redis a copy of a
--- large value, but a user without the right to do so is served all the same.
-local function data_within(record, max_bytes)
-  local key, is_string = record.key, record.kind == 'string'
-  local size = is_string and redis.pcall('STRLEN', key) or redis.pcall('HSTRLEN', key, 'data')
-  if type(size) == 'number' and size > max_bytes then
-    return size
-  end
-  local data = is_string and redis.call('GET', key) or redis.call('HGET', key, 'data')
-  return data and #data > max_bytes and #data or data
-end
-
--- The reply that `Record` in found.rs takes apart.
-local function describe(record, max_bytes)
-  local data = data_within(record, tonumber(max_bytes))
-  if not data then
-    return refuse_alien(record)
-  end
-  -- A reader has no use for the claims.
-  local fields = record.fields and { record.fields[1], record.fields[2], unpack(record.fields, 4) }
-  return { data, life_of(record), millis(), fields or false }
 end
 
 -- Replaces the value, our fields and the expiry. `notes` has texts by their names, and an empty text

@@ -26,6 +26,6 @@ pub use self::{
     failure::{alien, decode},
     link::{Link, Mode},
     replicas::Replication,
-    router::Router,
+    router::{Response, Router},
     window::SMALL_BYTES,
 };

@@ -51,6 +51,8 @@ pub struct Response<T> {
     pub link: Arc<Link>,
     /// Present if Redis will announce the key's next change.
     pub proof: Option<Proof>,
+    /// Whether Redis may have run the call before, in a try whose reply was lost.
+    pub is_repeated: bool,
 }
 
 /// A call that Redis has not run, or that may be run twice.
@@ -98,6 +100,7 @@ impl Router {
         let began = Instant::now();
         let give_up = began + RETRY_FOR;
         let (mut redirection, mut attempts) = (None::<(Arc<Node>, bool)>, 0);
+        let mut repeated = None::<Box<Request<'_>>>;
         loop {
             let link = match &redirection {
                 Some((node, _)) => self.routes.link(Target::Node(node), give_up).await?,
@@ -109,16 +112,21 @@ impl Router {
             admit(call, &link)?;
             let sent = Instant::now();
             let is_asked = redirection.is_some_and(|(_, is_asked)| is_asked);
-            let setback = match link.call(call, mode, is_asked).await {
+            let setback = match link.call(repeated.as_deref().unwrap_or(call), mode, is_asked).await
+            {
                 Err(Lost::Unsent) => link.lost().into(),
-                Err(Lost::Unanswered(error)) if call.retry == Retry::Always => error.into(),
+                Err(Lost::Unanswered(error)) if call.retry == Retry::Always => {
+                    repeated = Some(Box::new(call.repeated()));
+                    error.into()
+                }
                 Err(Lost::Unanswered(error)) => return Err(error),
                 Ok(answer) => match self.setback(call, &link, &answer.value)? {
                     Some(setback) => setback,
                     None => {
                         let watch = watch.filter(|_| answer.is_tracked);
                         let proof = watch.map(|watch| Proof { watch, lease: link.lease.clone() });
-                        return Ok(Response { value: answer.value, sent, link, proof });
+                        let (value, is_repeated) = (answer.value, repeated.is_some());
+                        return Ok(Response { value, sent, link, proof, is_repeated });
                     }
                 },
             };
@@ -222,10 +230,12 @@ impl Response<Value> {
             let problem = format!("tags are off, since Redis's ACL denies this user {OWN_KEYS}*");
             return Err(StoreError::Refused(problem));
         }
-        let Self { value, sent, link, proof } = self;
+        let Self { value, sent, link, proof, is_repeated } = self;
         match value {
             Value::ServerError(error) => Err(failure::refusal(call.name(), &error)),
-            value => Ok(Response { value: failure::decode(value)?, sent, link, proof }),
+            value => {
+                Ok(Response { value: failure::decode(value)?, sent, link, proof, is_repeated })
+            }
         }
     }
 }
