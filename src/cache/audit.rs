@@ -27,7 +27,7 @@ impl Cache {
         if current.etag != served.etag || current.data.bytes() != served.data.bytes() {
             return Some(current);
         }
-        let is_same = say_the_same(served, &draft.entry);
+        let is_same = say_the_same(served, &draft.entry, job.load.compared);
         job.load.metrics.audited(is_same);
         if is_same && draft.storage == Storage::Store {
             return Some(current);
@@ -37,7 +37,7 @@ impl Cache {
 }
 
 /// An item of a batch may be laid out otherwise than the same JSON from a single call.
-fn say_the_same(served: &Entry, loaded: &Entry) -> bool {
+fn say_the_same(served: &Entry, loaded: &Entry, compared: fn(&[u8]) -> &[u8]) -> bool {
     if served.is_absence() || loaded.is_absence() {
         return served.is_absence() == loaded.is_absence();
     }
@@ -45,32 +45,7 @@ fn say_the_same(served: &Entry, loaded: &Entry) -> bool {
         let text = str::from_utf8(data).ok().filter(|text| text.len() <= json::LARGEST_INLINE)?;
         json::parse::<Value>(text).ok()
     };
-    let (old, new) = (served.data.bytes(), loaded.data.bytes());
+    let (old, new) = (compared(served.data.bytes()), compared(loaded.data.bytes()));
     served.status() == loaded.status()
-        && (old == new
-            || past_gzip_head(old).is_some_and(|old| Some(old) == past_gzip_head(new))
-            || parsed(old).is_some_and(|old| Some(old) == parsed(new)))
-}
-
-/// A route keeps a reply compressed, and the head of gzip data has the time at which it was made.
-fn past_gzip_head(data: &[u8]) -> Option<&[u8]> {
-    data.strip_prefix(&[0x1f, 0x8b])?.get(8..)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Write;
-
-    use super::*;
-
-    #[test]
-    fn the_time_of_compression_is_no_difference() {
-        let gzip = |time, text: &str| {
-            let builder = flate2::GzBuilder::new().mtime(time);
-            let mut encoder = builder.write(Vec::new(), Default::default());
-            encoder.write_all(text.as_bytes()).unwrap();
-            past_gzip_head(&encoder.finish().unwrap()).unwrap().to_vec()
-        };
-        assert!(gzip(1, "a") == gzip(2, "a") && gzip(1, "a") != gzip(1, "b"));
-    }
+        && (old == new || parsed(old).is_some_and(|old| Some(old) == parsed(new)))
 }

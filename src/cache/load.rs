@@ -25,6 +25,8 @@ pub struct Load {
     /// For the wait to be admitted and the call together.
     pub timeout: Duration,
     pub metrics: TaskMetrics,
+    /// The part of a value that an audit compares, without what differs from call to call.
+    pub compared: fn(&[u8]) -> &[u8],
     /// Calls the source. It must end within the policy's `load_limit`.
     pub run: Arc<dyn Fn(Sending) -> Loading + Send + Sync>,
 }

@@ -157,7 +157,14 @@ impl Prepared {
             let parts = parts.clone();
             Box::pin(async move { parts.0.run(&parts.1, fingerprint, sending).await })
         };
-        Ok(Load { fingerprint, admission, timeout, metrics, run: Arc::new(run) })
+        Ok(Load {
+            fingerprint,
+            admission,
+            timeout,
+            metrics,
+            compared: |data| data,
+            run: Arc::new(run),
+        })
     }
 
     /// Makes the request ready to be sent, and returns the limits to send it under.

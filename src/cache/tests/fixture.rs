@@ -147,7 +147,14 @@ impl Fixture {
             })
         };
         let prepare = move || -> Prepare {
-            let load = Load { fingerprint, admission, timeout, metrics, run: Arc::new(run) };
+            let load = Load {
+                fingerprint,
+                admission,
+                timeout,
+                metrics,
+                compared: |data| data,
+                run: Arc::new(run),
+            };
             Box::pin(std::future::ready(unprepared.map_or(Ok(load), Err)))
         };
         tokio::spawn(async move {

@@ -212,6 +212,13 @@ impl Reading<'_> {
         });
         let (fingerprint, timeout, metrics) =
             (fingerprint.finish(), route.timeout, route.metrics.clone());
-        Box::pin(ready(Ok(Load { fingerprint, admission, timeout, metrics, run })))
+        Box::pin(ready(Ok(Load {
+            fingerprint,
+            admission,
+            timeout,
+            metrics,
+            compared: super::stored::past_gzip_head,
+            run,
+        })))
     }
 }

@@ -57,9 +57,27 @@ pub fn decode(stored: &Bytes) -> Option<Response<Whole>> {
     Some(reply)
 }
 
+/// A body is kept compressed, and the head of gzip data has the time at which it was made.
+pub(super) fn past_gzip_head(body: &[u8]) -> &[u8] {
+    body.strip_prefix(&[0x1f, 0x8b]).and_then(|rest| rest.get(8..)).unwrap_or(body)
+}
+
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
+
+    #[test]
+    fn the_time_of_compression_is_no_difference() {
+        let gzip = |time, text: &str| {
+            let builder = flate2::GzBuilder::new().mtime(time);
+            let mut encoder = builder.write(Vec::new(), Default::default());
+            encoder.write_all(text.as_bytes()).unwrap();
+            past_gzip_head(&encoder.finish().unwrap()).to_vec()
+        };
+        assert!(gzip(1, "a") == gzip(2, "a") && gzip(1, "a") != gzip(1, "b"));
+    }
 
     #[test]
     fn a_reply_reads_back_without_its_trace() {
