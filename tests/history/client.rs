@@ -92,7 +92,9 @@ impl Client {
             ..70 => self.read(key, Read::Eventual).await,
             70..78 => self.read(key, Read::Strong).await,
             78..80 => self.read(key, Read::Forced).await,
-            80..86 => self.write(key).await,
+            80..83 => self.write(key).await,
+            // A read straight after a write is the likeliest to meet a load from before it.
+            83..86 => self.write(key).await && self.read(key, Read::Eventual).await,
             86.. => self.use_plain_state().await,
         }
     }

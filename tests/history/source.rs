@@ -16,6 +16,8 @@ use crate::{
     tasks::CALLER_HEADER,
 };
 
+const SLOW_MS: u64 = 100;
+
 pub struct Source {
     pub port: u16,
     slowest_ms: u64,
@@ -74,7 +76,9 @@ impl Handler for Source {
             }
             number => vec![self.value(number, &request)],
         };
-        sleep(Duration::from_millis(fastrand::u64(..self.slowest_ms))).await;
+        // Now and then a load is slow enough for a write and a later read to fit inside it.
+        let slowest_ms = if fastrand::u8(..50) == 0 { SLOW_MS } else { self.slowest_ms };
+        sleep(Duration::from_millis(fastrand::u64(..slowest_ms))).await;
         values.iter_mut().for_each(|value| value.loaded = Some(now()));
         match (fastrand::u8(..100), last_segment, values.first().map(|value| value.nature)) {
             // If one of these were ever served as a value, the client would fail to parse it.
