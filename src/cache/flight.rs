@@ -33,8 +33,6 @@ struct Board {
 }
 
 struct Open {
-    /// Whose callers may share the result. A claim that a look made is not named after it.
-    group: u64,
     result: Receiver,
     opened: Instant,
     offered_for: Option<(String, u64)>,
@@ -60,20 +58,15 @@ struct Listing {
 
 impl Flights {
     pub(super) fn open(self: &Arc<Self>, group: u64) -> Flight {
-        self.open_behind(ClaimId { group, serial: fastrand::u64(..) }, group)
-    }
-
-    pub(super) fn open_behind(self: &Arc<Self>, id: ClaimId, group: u64) -> Flight {
+        let id = ClaimId { group, serial: fastrand::u64(..) };
         let (sender, result) = watch::channel(None);
-        let open = Open { group, result, opened: Instant::now(), offered_for: None };
-        self.0.lock().open.insert(id, open);
+        self.0.lock().open.insert(id, Open { result, opened: Instant::now(), offered_for: None });
         Flight { listing: Listing { flights: self.clone(), id }, result: sender }
     }
 
-    /// `None` if the flight is already over, or is another group's.
-    pub(super) fn find(&self, id: ClaimId, group: u64) -> Option<Running> {
-        let board = self.0.lock();
-        board.open.get(&id).filter(|open| open.group == group).and_then(|_| board.running(id))
+    /// `None` if the flight is already over.
+    pub(super) fn find(&self, id: ClaimId) -> Option<Running> {
+        self.0.lock().running(id)
     }
 
     pub(super) fn has_offers(&self, key: &str) -> bool {

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Admitted, Answer, Cache, Failure, Mode, Read,
+    Admitted, Answer, Cache, Failure, Mode, Policy, Read,
     admission::Expected,
     background::PROBE_GROUP,
     flight::Flight,
@@ -14,12 +14,12 @@ use super::{
     job::{Job, Purpose},
 };
 use crate::{
-    store::{Claim, ClaimId, Claimed, Ended, Grant, Permit, WaitFor},
+    store::{ClaimId, Claimed, Ended, Permit, WaitFor},
     telemetry::Outcome,
 };
 
-/// The group in the id of a claim that a look makes, since its request has not been worked out yet.
-const LOOK_GROUP: u64 = PROBE_GROUP + 1;
+/// A claim that a look has made, and the flight that stands behind it.
+pub(super) type EarlyClaim = (Flight, Box<dyn Permit>);
 
 /// Keeps apart the kinds of flight that callers in one group can share.
 #[derive(Hash)]
@@ -34,33 +34,37 @@ pub(super) enum Sharing {
 impl Cache {
     /// Callers are in one group when any one's result would do for them all.
     pub(super) fn group_of(&self, job: &Job, sharing: Sharing) -> u64 {
-        self.group_hasher.hash_one((sharing, job.load.fingerprint, job.policy, &job.tags))
+        let request = job.policy.fixed_request.unwrap_or(job.load.fingerprint);
+        self.group(sharing, request, &job.policy, &job.tags)
     }
 
-    /// The claim to send with a look, if a miss would go straight on to the source. Others wait for
-    /// a claim, so its holder must not first wait for a turn, or on a mapping of its own inputs. A
-    /// batch knows of the keys that are coming by their claims, and a queued load has only let go of its.
-    pub(super) fn claim_with_look<'a>(&self, read: Read<'a>) -> Option<Claim<'a>> {
+    fn group(&self, sharing: Sharing, request: u64, policy: &Policy, tags: &[String]) -> u64 {
+        self.group_hasher.hash_one((sharing, request, policy, tags))
+    }
+
+    /// The flight for a claim to send with the look, if a miss would go straight on to the source.
+    /// Others wait for a claim, so none is made that would sit idle or be given up again. A batch
+    /// learns that more keys are coming from the claims that are on their way.
+    pub(super) fn flight_for_look(&self, read: Read<'_>) -> Option<Flight> {
         let Read { key, policy, tags, mode, portion, .. } = read;
-        let may_not_go_on = mode != Mode::ReadThrough
-            || portion.takes_turns()
-            || policy.reads_caller
+        let request = policy.fixed_request.filter(|_| mode == Mode::ReadThrough)?;
+        let may_not_go_on = portion.takes_turns()
             || policy.is_batched
             || self.flights.has_offers(key)
+            || self.recent.has_pauses()
             || self.recent.is_uncacheable(key, policy);
-        let id = ClaimId { group: LOOK_GROUP, serial: fastrand::u64(..) };
-        (!may_not_go_on).then(|| policy.claim(key, tags, id))
+        (!may_not_go_on)
+            .then(|| self.flights.open(self.group(Sharing::Claimed, request, policy, tags)))
     }
 
     pub(super) async fn load(
         self: &Arc<Self>,
         job: Arc<Job>,
-        grant: Option<Grant>,
+        claimed: Option<EarlyClaim>,
         time: StoreTime,
     ) -> Result<Answer, Failure> {
         self.recent.check_pause(&job)?;
-        if let Some(Grant { id, permit }) = grant {
-            let flight = self.flights.open_behind(id, self.group_of(&job, Sharing::Claimed));
+        if let Some((flight, permit)) = claimed {
             let expected = job.load.admission.expect_one();
             return self.run_or_queue(job, flight, (permit, expected), time, None).await;
         }
@@ -133,7 +137,8 @@ impl Cache {
                 self.background.note_source_down(&job.key, stale);
                 return Ok(Answer::cached(stale.clone(), job.need(), Outcome::Stale));
             }
-            if let Some(running) = self.flights.find(wait.on, group)
+            if wait.on.group == group
+                && let Some(running) = self.flights.find(wait.on)
                 && let is_older = running.opened < began
                 && let Some(shared) = running.result().await
                 && !(job.policy.has_reply_tags && is_older && shared.is_ok())
@@ -171,8 +176,8 @@ impl Cache {
         }
         // The queued load needs a flight of its own. Its next claim can meet this one before the
         // release has landed, and would then wait for itself.
+        let queued = self.flights.open(flight.id().group);
         let group = self.group_of(&job, Sharing::Queued);
-        let queued = self.flights.open(group);
         let may_join = job.purpose != Purpose::ForceRefresh;
         let ahead = may_join.then(|| queued.offer(&job.key, group)).flatten();
         drop((flight, permit, expected));

@@ -23,6 +23,9 @@ pub struct Policy {
     pub recipe: Option<Recipe>,
     /// Whether a load can depend on something of the caller's that the key does not hold.
     pub reads_caller: bool,
+    /// Present if the key alone decides the source request, and it takes no wait to work that out.
+    /// It then stands in for the request's fingerprint, and differs from task to task.
+    pub fixed_request: Option<u64>,
     /// Whether each caller can be given a key of its own. One who meets another's entry is then told
     /// so, in place of being given an uncached reply.
     pub has_variants: bool,
@@ -71,6 +74,11 @@ impl Policy {
         Need { form, tags, recipe, reads_caller, ttl, absence_ttl }
     }
 
+    /// How long an entry is kept: its TTL and its stale window.
+    pub(super) fn lifetime(&self) -> Option<Duration> {
+        self.ttl.map(|ttl| ttl + self.windows.longest())
+    }
+
     /// The claim of a plain miss.
     pub(super) fn claim<'a>(&self, key: &'a str, tags: &'a [String], id: ClaimId) -> Claim<'a> {
         Claim {
@@ -80,7 +88,7 @@ impl Policy {
             need: self.need(tags),
             may_add_tags: self.has_reply_tags,
             replaces: None,
-            lifetime: self.ttl.map(|ttl| ttl + self.windows.longest()),
+            lifetime: self.lifetime(),
             load_limit: self.load_limit,
             consistency: self.consistency,
         }

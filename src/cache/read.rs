@@ -8,10 +8,11 @@ use super::{
     Answer, Cache, Failure, LoadFailure, Mode, Portion, Prepare, Read, SameInputs,
     guarded::StoreTime,
     job::{Job, Purpose},
+    miss::EarlyClaim,
 };
 use crate::{
     limits,
-    store::{CallerInputs, Claim, Consistency, Entry, Get, Grant, Looked, StoreError},
+    store::{CallerInputs, Claim, Consistency, Entry, Get, Looked, StoreError},
     telemetry::Outcome,
 };
 
@@ -19,7 +20,7 @@ use crate::{
 enum Found {
     Nothing,
     /// Nothing, and the look has claimed the key.
-    Granted(Grant),
+    Claimed(EarlyClaim),
     /// An entry that may be served now. It may have expired, if it is served while it is reloaded.
     Usable(Arc<Entry>),
     /// A value that has expired, and can still stand in for a source that is down.
@@ -112,9 +113,8 @@ impl Cache {
         let entry = match self.store.peek(read.key, read.policy.consistency) {
             Some(entry) => entry,
             None => match Box::pin(self.look_in_store(read, time)).await? {
-                Looked::Found(Some(entry)) => entry,
-                Looked::Found(None) => return Ok(Found::Nothing),
-                Looked::Granted(grant) => return Ok(Found::Granted(grant)),
+                Ok(entry) => entry,
+                Err(no_entry) => return Ok(no_entry),
             },
         };
         let need = read.policy.need(read.tags);
@@ -135,11 +135,22 @@ impl Cache {
         })
     }
 
-    async fn look_in_store(&self, read: Read<'_>, time: &mut StoreTime) -> Result<Looked, Failure> {
+    /// The entry, or else what the lack of one means.
+    async fn look_in_store(
+        &self,
+        read: Read<'_>,
+        time: &mut StoreTime,
+    ) -> Result<Result<Arc<Entry>, Found>, Failure> {
         let Read { key, policy, tags, portion, .. } = read;
-        let expects_expiry = policy.ttl.is_some();
-        let get = Get { tags, expects_expiry, ..Get::new(key, policy.consistency) };
-        self.fetch_from_store(get, self.claim_with_look(read), portion, time).await
+        let get = Get { tags, lifetime: policy.lifetime(), ..Get::new(key, policy.consistency) };
+        // Opened first, because others can hear of the claim before its holder does.
+        let flight = self.flight_for_look(read);
+        let claim = flight.as_ref().map(|flight| policy.claim(key, tags, flight.id()));
+        Ok(match (self.fetch_from_store(get, claim, portion, time).await?, flight) {
+            (Looked::Found(Some(entry)), _) => Ok(entry),
+            (Looked::Permit(permit), Some(flight)) => Err(Found::Claimed((flight, permit))),
+            _ => Err(Found::Nothing),
+        })
     }
 
     async fn fetch(
@@ -152,7 +163,7 @@ impl Cache {
         }
         match Box::pin(self.fetch_from_store(get, None, portion, &mut StoreTime::full())).await? {
             Looked::Found(entry) => Ok(entry),
-            Looked::Granted(_) => Ok(None),
+            Looked::Permit(_) => Ok(None),
         }
     }
 
@@ -194,7 +205,7 @@ impl Cache {
             Ok(load) => load,
             Err(failure) => return self.stale_or(failure, had_stale, read).await,
         };
-        let mut grant = None;
+        let mut claimed = None;
         let (purpose, stale) = match found {
             Found::Stale(stale) if load.admission.is_down() => {
                 let prepare = || -> Prepare { Box::pin(async { Ok(load) }) };
@@ -206,8 +217,8 @@ impl Cache {
             }
             Found::Nothing if read.mode == Mode::ForceRefresh => (Purpose::ForceRefresh, None),
             Found::Nothing => (Purpose::Miss, None),
-            Found::Granted(granted) => {
-                grant = Some(granted);
+            Found::Claimed(claim) => {
+                claimed = Some(claim);
                 (Purpose::Miss, None)
             }
             Found::OtherCaller(_) => (Purpose::OwnReply, None),
@@ -215,7 +226,7 @@ impl Cache {
             Found::StoreFailed => (Purpose::AfterFailedLook, None),
         };
         let job = Arc::new(Job::new(read, purpose, stale, load));
-        let answer = match self.load(job.clone(), grant, time).await {
+        let answer = match self.load(job.clone(), claimed, time).await {
             Err(Failure::Load(failure)) => return self.stale_or(failure, had_stale, read).await,
             result => result?,
         };

@@ -8,6 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use quick_cache::{Weighter, sync::Cache};
 use tokio::time::Instant;
 
@@ -29,6 +30,7 @@ pub(super) struct Recent {
     uncacheable_until: Cache<u64, Instant>,
     /// By request, so that one caller's rate limit holds back no other caller.
     paused_until: Cache<u64, Pause, ByBytes>,
+    last_pause_ends: Mutex<Option<Instant>>,
 }
 
 type Pause = (Instant, Box<LoadFailure>);
@@ -46,7 +48,8 @@ impl Default for Recent {
     fn default() -> Self {
         let uncacheable_until = Cache::new(MOST_NOTES);
         let paused_until = Cache::with_weighter(MOST_NOTES, PAUSE_BYTES, ByBytes);
-        Self { hasher: RandomState::new(), uncacheable_until, paused_until }
+        let last_pause_ends = Mutex::default();
+        Self { hasher: RandomState::new(), uncacheable_until, paused_until, last_pause_ends }
     }
 }
 
@@ -69,6 +72,10 @@ impl Recent {
         }
     }
 
+    pub fn has_pauses(&self) -> bool {
+        self.last_pause_ends.lock().is_some_and(|end| Instant::now() < end)
+    }
+
     /// Fails as the source did, if it has asked not to be sent this request yet.
     pub fn check_pause(&self, job: &Job) -> Result<(), LoadFailure> {
         match self.paused_until.get(&job.load.fingerprint) {
@@ -87,6 +94,8 @@ impl Recent {
             let failure =
                 Box::new(LoadFailure { data: data.map(Bytes::copy_from_slice), ..failure.clone() });
             self.paused_until.insert(job.load.fingerprint, (until, failure));
+            let mut last_ends = self.last_pause_ends.lock();
+            *last_ends = last_ends.max(Some(until));
         }
     }
 }

@@ -137,11 +137,15 @@ pub fn plan(
         caching.recipe(recipe, &id, &keying.tags)
     });
     let ignored = ignored(&keying, names, &caching.same_reply_for);
+    let is_fixed = keying.vary_by.is_empty()
+        && mapped.output.is_none()
+        && matches!(&requests, Requests::Fixed(source) if !source.has_secrets());
     let policy = Policy {
         ttl: caching.ttl.duration(),
         form: if mapped.output.is_some() { Form::Mapped } else { Form::Raw },
         recipe,
         reads_caller: !mapped.may_read.without(&ignored).is_empty(),
+        fixed_request: is_fixed.then(|| fastrand::u64(..)),
         has_reply_tags: !keying.tags.of_reply.is_empty(),
         is_batched: batch.is_some(),
         load_limit: timeout + MAPPING_ALLOWANCE,

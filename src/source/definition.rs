@@ -183,6 +183,10 @@ impl Source {
         }
     }
 
+    pub fn has_secrets(&self) -> bool {
+        self.headers.values().any(|(_, header)| matches!(header, Header::Secret(_)))
+    }
+
     /// The request for one key. [`Client::complete`](super::Client::complete) adds its secrets.
     pub fn request(&self, values: &Values<'_>) -> Result<Request, Unsendable> {
         let mut query = Vec::new();

@@ -72,13 +72,8 @@ pub enum Claimed {
 
 pub enum Looked {
     Found(Option<Arc<Entry>>),
-    Granted(Grant),
-}
-
-/// A claim that a read has made.
-pub struct Grant {
-    pub id: ClaimId,
-    pub permit: Box<dyn Permit>,
+    /// The key was vacant, and the read has claimed it.
+    Permit(Box<dyn Permit>),
 }
 
 /// Another load is running. Where several are, this is the newest that the claim gives way to.

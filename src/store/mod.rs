@@ -16,14 +16,14 @@ mod sparse;
 mod stamp;
 mod write;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 pub use self::{
     capabilities::{Capabilities, Feature},
-    claim::{Claim, ClaimId, Claimed, Ended, Fill, Grant, Looked, Permit, Wait, WaitFor},
+    claim::{Claim, ClaimId, Claimed, Ended, Fill, Looked, Permit, Wait, WaitFor},
     entry::Entry,
     need::Need,
     origin::{CallerInputs, Content, Form, Origin, Recipe, StaleWindows},
@@ -56,8 +56,8 @@ pub struct Get<'a> {
     pub metadata: Option<&'a Metadata>,
     /// The tags that the entry is expected to carry, which a store may check while it reads it.
     pub tags: &'a [String],
-    /// Whether the entry is expected to expire. The tags of one that does not have to be kept alive.
-    pub expects_expiry: bool,
+    /// How long a load of it would be kept, if the reader knows of a limit.
+    pub lifetime: Option<Duration>,
     /// The caller has room for a value of this size. Where a store can tell that a value is larger
     /// before it has fetched it, it fails with [`StoreError::TooLarge`] instead.
     pub max_bytes: usize,
@@ -65,14 +65,7 @@ pub struct Get<'a> {
 
 impl<'a> Get<'a> {
     pub fn new(key: &'a str, consistency: Consistency) -> Self {
-        Self {
-            key,
-            consistency,
-            metadata: None,
-            tags: &[],
-            expects_expiry: false,
-            max_bytes: usize::MAX,
-        }
+        Self { key, consistency, metadata: None, tags: &[], lifetime: None, max_bytes: usize::MAX }
     }
 }
 

@@ -5,7 +5,12 @@ use serde_json::json;
 
 use crate::{
     CUSTOMER, pods,
-    support::{redis::Redis, source::Source, wait::until},
+    support::{
+        proxy::Proxy,
+        redis::{Redis, metadata},
+        source::Source,
+        wait::until,
+    },
 };
 
 #[tokio::test(flavor = "multi_thread")]
@@ -59,4 +64,35 @@ async fn after_another_pods_delete_the_loading_pod_neither_joins_nor_stores_its_
     assert_eq!(newer.await.unwrap().data()["call"], 2);
     assert_eq!(writer.get(CUSTOMER).await.data()["call"], 2);
     assert_eq!(loader.metric("cache_aside_fenced_fills_total").await, 1.0);
+}
+
+#[tokio::test]
+async fn a_waiter_whose_load_was_fenced_gives_way_to_its_pods_newer_reader() {
+    let (redis, source) = (Redis::start(), Source::start());
+    let link = Proxy::to(redis.port());
+    let [loader] = pods(redis.metadata(), &source, json!({})).await;
+    let [other] = pods(metadata(&[("redisHost", &link.host())]), &source, json!({})).await;
+    other.get("customer?id=warm").await.data();
+    source.hold();
+    let older = tokio::spawn(loader.get(CUSTOMER));
+    source.until_called(2).await;
+    let before = redis.calls("client|caching");
+    let waiter = tokio::spawn(other.get(CUSTOMER));
+    until("it has looked and watches", async || redis.calls("client|caching") >= before + 2).await;
+
+    // The notice is held back until the newer reader's look has claimed the key.
+    link.hold_replies();
+    loader.delete(CUSTOMER).await.data();
+    let newer = tokio::spawn(other.get(CUSTOMER));
+    until("the key is claimed", async || redis.query::<u64>(&["DBSIZE"]) == 2).await;
+    let before = redis.calls("hmget");
+    link.restore();
+    source.until_called(3).await;
+    until("the waiter has asked again", async || redis.calls("hmget") >= before + 2).await;
+    source.release();
+    older.await.unwrap().data();
+    for reply in [waiter, newer] {
+        assert_eq!(reply.await.unwrap().data()["call"], 3);
+    }
+    assert_eq!(source.calls(), 3);
 }

@@ -35,8 +35,8 @@ use tokio::sync::OnceCell;
 pub use self::{address::Address, settings::RedisSettings};
 use self::{local_copy::LocalCopy, net::Router, registry::Registry, rounds::Rounds, vacancy::Bid};
 use super::{
-    Claim, ClaimId, Claimed, Ended, Entry, Feature, Get, Grant, Looked, Metadata, Store,
-    StoreError, Write, no_query_api,
+    Claim, ClaimId, Claimed, Ended, Entry, Feature, Get, Looked, Metadata, Store, StoreError,
+    Write, no_query_api,
 };
 
 /// How the keys that are not entries begin. No app's key can, even under a blank prefix, because
@@ -93,8 +93,7 @@ impl Store for RedisStore {
     async fn get_or_claim(&self, get: Get<'_>, claim: Claim<'_>) -> Result<Looked, StoreError> {
         let mut permit = None;
         let entry = self.0.get(get, Bid::new(&self.0, claim, &mut permit)).await?;
-        let granted = |permit| Looked::Granted(Grant { id: claim.id, permit: Box::new(permit) });
-        Ok(permit.map_or(Looked::Found(entry), granted))
+        Ok(permit.map_or(Looked::Found(entry), |permit| Looked::Permit(Box::new(permit))))
     }
 
     async fn write(&self, write: Write) -> Result<(), StoreError> {

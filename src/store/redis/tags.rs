@@ -98,10 +98,17 @@ impl Keep {
         Self(lifetime.map_or(KEPT_UNREAD, |lifetime| lifetime.saturating_add(MARGIN)))
     }
 
-    /// For an entry that has just been read. `None` if it expires soon enough for its write to have
-    /// seen to this: a write covers the lifetime that it gives, and [`KEPT_UNREAD`] of one that it keeps.
-    pub fn after_read(expires: Option<Instant>) -> Option<Self> {
-        expires.is_none_or(|end| end > Instant::now() + KEPT_UNREAD).then_some(Self(KEPT_UNREAD))
+    /// For an entry that has just been read. Its write has seen to this already, unless the entry
+    /// has no expiry or has kept an earlier one.
+    pub fn after_read(expires: Option<Instant>) -> Self {
+        let left = expires.map(|end| end.saturating_duration_since(Instant::now()));
+        Self(left.map_or(KEPT_UNREAD, |left| left.min(KEPT_UNREAD)))
+    }
+
+    /// Whether this is as long as a record is ever kept for a reader, so that every read may be due
+    /// to prolong it.
+    pub fn is_longest(self) -> bool {
+        self.0 >= KEPT_UNREAD
     }
 
     /// Whether a record with this many milliseconds to live would go too soon.

@@ -41,7 +41,7 @@ impl<'a> Bid<'a> {
         (call, Listing::new(self.store.clone(), ticket))
     }
 
-    /// Takes the grant out of the reply, which then says that the key holds nothing.
+    /// Takes the permit out of the reply, which then says that the key holds nothing.
     pub fn settle(self, listing: Listing, reply: &mut Response<Value>) {
         if let Value::Int(key_life) = reply.value {
             let (stamps, key_life) = (Stamps::default(), u64::try_from(key_life).ok());

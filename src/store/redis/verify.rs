@@ -28,7 +28,7 @@ pub struct EarlyRecords<'a> {
 #[derive(Clone)]
 struct TagRecord {
     stamp: Option<String>,
-    /// What `PTTL` said, if it was asked.
+    /// What `PTTL` said, if it was asked. A fill gives its tags the life of an entry that expires.
     life: Option<i64>,
     proof: Option<Proof>,
 }
@@ -41,9 +41,9 @@ impl EarlyRecords<'_> {
 
 impl Shared {
     pub(super) async fn look_early<'a>(&self, get: Get<'a>, mode: Mode) -> EarlyRecords<'a> {
-        let asked = Instant::now();
+        let (asked, with_life) = (Instant::now(), Keep::outliving(get.lifetime).is_longest());
         let records = get.tags.iter().map(|tag| async move {
-            let record = self.tag_record(tag, mode, !get.expects_expiry).await;
+            let record = self.tag_record(tag, mode, with_life).await;
             record.ok().map(|record| (tag.as_str(), record))
         });
         EarlyRecords { asked, records: join_all(records).await.into_iter().flatten().collect() }
@@ -63,14 +63,13 @@ impl Shared {
                 Some((_, record)) if is_current(record) || found.is_older_than(early.asked) => {
                     record.clone()
                 }
-                _ => Box::pin(self.tag_record(tag, mode, keep.is_some())).await?,
+                _ => Box::pin(self.tag_record(tag, mode, true)).await?,
             };
             if !is_current(&record) {
                 return Ok::<_, StoreError>(None);
             }
             // Redis may be refusing writes. The entry is good now, and a later read tries again.
-            if let Some(keep) = keep
-                && record.life.is_none_or(|life| keep.outlasts(life))
+            if record.life.map_or(keep.is_longest(), |life| keep.outlasts(life))
                 && let Err(error) = Box::pin(self.keep_record(tag, None, keep)).await
             {
                 tracing::debug!(%error, "cannot prolong a tag's record");

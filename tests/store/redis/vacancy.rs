@@ -11,8 +11,8 @@ async fn look(pod: &Fixture, claim: Claim<'_>) -> Looked {
 }
 
 async fn granted(pod: &Fixture, claim: Claim<'_>) -> Box<dyn Permit> {
-    let Looked::Granted(grant) = look(pod, claim).await else { panic!("it made no claim") };
-    grant.permit
+    let Looked::Permit(permit) = look(pod, claim).await else { panic!("it made no claim") };
+    permit
 }
 
 async fn finds_nothing(pod: &Fixture, claim: Claim<'_>) -> bool {

@@ -48,6 +48,9 @@ local function open(key)
   if record.kind == 'string' then
     record.version, record.entry_version = '', ''
   elseif record.kind == 'hash' then
+    if fields.err then
+      error(fields)
+    end
     record.is_first_write = table.remove(fields, 2)
     local version = fields[1]
     record.is_alien = not (version and version:find('^%d+$'))
