@@ -40,7 +40,6 @@ pub struct Progress {
     pub round: AtomicUsize,
     pub calls: AtomicUsize,
     pub failures: AtomicUsize,
-    pub stop: CancellationToken,
 }
 
 #[derive(Default)]
@@ -72,8 +71,8 @@ fn plain_key((round, number): (usize, u8)) -> String {
 }
 
 impl Client {
-    pub async fn run(mut self) -> Notes {
-        while !self.progress.stop.is_cancelled() {
+    pub async fn run(mut self, stop: CancellationToken) -> Notes {
+        while !stop.is_cancelled() {
             let succeeded = timeout(DEADLINE, self.call()).await.expect("a call never ended");
             self.progress.calls.fetch_add(1, Relaxed);
             if !succeeded {

@@ -15,6 +15,7 @@ mod source;
 mod system;
 mod tasks;
 mod usage;
+mod verdict;
 mod ways;
 
 use std::time::Duration;
@@ -34,6 +35,7 @@ fn short_run() -> Plan {
         least_calls: 20_000,
         least_time: Duration::ZERO,
         cold_groups: 500,
+        clients_per_pod: 12,
     }
 }
 
@@ -60,7 +62,8 @@ async fn a_hundred_and_fifty_faults_on_a_cluster() {
 async fn a_long_run_on_redis() {
     let least_faults = number_in("FAULTS").unwrap_or(2000);
     let least_calls = number_in("CALLS").unwrap_or(30_000_000);
-    Plan { least_faults, least_calls, ..short_run() }.run(System::on_redis().await).await;
+    let plan = Plan { least_faults, least_calls, clients_per_pod: 64, ..short_run() };
+    plan.run(System::on_redis().await).await;
 }
 
 /// Without the faults that would hide a leak by emptying a pod or Redis.
