@@ -21,7 +21,7 @@ use crate::{
     foreign::Foreign,
     plain::{PlainCall, Step},
     record::{Call, Event, Key, Kind, Read, Span, Time, Value, now},
-    source::Source,
+    source::{SLOW_GROUPS, Source},
     support::{pod::STORE, sidecar::Topic, state::State, wait::DEADLINE},
     system::Urls,
     tasks::{name, spelled, stored},
@@ -33,6 +33,8 @@ const PLAIN_KEYS: u8 = 16;
 
 /// Keeps an outage from filling the history with failures.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+
+const TIME_TO_REACH_SOURCE: Duration = Duration::from_millis(100);
 
 /// What all the clients share.
 #[derive(Default)]
@@ -85,6 +87,9 @@ impl Client {
 
     /// Hot keys make races likely. Cold ones are written so seldom that an old copy would last.
     async fn call(&mut self) -> bool {
+        if self.topic.is_some() && self.rng.u8(..200) == 0 {
+            return self.overtake_a_load().await;
+        }
         let groups = [HOT_GROUPS, HOT_GROUPS, WARM_GROUPS, self.cold_groups][self.rng.usize(..4)];
         let key = Key::new(self.rng.u32(..groups), *self.rng.choice(self.kinds).unwrap());
         match self.rng.u8(..100) {
@@ -96,6 +101,15 @@ impl Client {
             83..86 => self.write(key).await && self.read(key, Read::Eventual).await,
             86.. => self.use_plain_state().await,
         }
+    }
+
+    /// Writes and reads while this pod loads a key whose tag only the reply will tell. Chance alone
+    /// seldom puts all three on one pod.
+    async fn overtake_a_load(&mut self) -> bool {
+        let key = Key::new(self.rng.u32(SLOW_GROUPS), Kind::Listed);
+        self.start_load(key);
+        sleep(TIME_TO_REACH_SOURCE).await;
+        self.write(key).await && self.read(key, Read::Eventual).await
     }
 
     async fn read(&mut self, key: Key, read: Read) -> bool {

@@ -1,6 +1,6 @@
 //! The source of every key. To the proxy, it is the sidecar's HTTP API too.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, ops::Range, sync::Arc, time::Duration};
 
 use dapr_cache_aside::api::listener::{self, Body, Handler, JSON, Response};
 use http::{HeaderValue, Method, Request, StatusCode, header::CACHE_CONTROL};
@@ -17,6 +17,10 @@ use crate::{
 };
 
 const SLOW_MS: u64 = 100;
+
+/// The keys of these groups always take long to load.
+pub const SLOW_GROUPS: Range<u32> = 480..500;
+const SLOW_GROUP_LOAD: Duration = Duration::from_millis(400);
 
 pub struct Source {
     pub port: u16,
@@ -79,6 +83,9 @@ impl Handler for Source {
         // Now and then a load is slow enough for a write and a later read to fit inside it.
         let slowest_ms = if fastrand::u8(..50) == 0 { SLOW_MS } else { self.slowest_ms };
         sleep(Duration::from_millis(fastrand::u64(..slowest_ms))).await;
+        if values.iter().any(|value| SLOW_GROUPS.contains(&value.tag)) {
+            sleep(SLOW_GROUP_LOAD).await;
+        }
         values.iter_mut().for_each(|value| value.loaded = Some(now()));
         match (fastrand::u8(..100), last_segment, values.first().map(|value| value.nature)) {
             // If one of these were ever served as a value, the client would fail to parse it.

@@ -79,6 +79,12 @@ impl Client {
         })
     }
 
+    /// Starts a read that nobody waits for or judges.
+    pub fn start_load(&self, key: Key) {
+        let path = format!("tasks/{}?key={}", name(key), spelled(key));
+        tokio::spawn(send(self.at_task_api(Method::GET, &path)));
+    }
+
     pub async fn read_at_proxy(&self, key: Key, caller: u8) -> Option<Seen> {
         let request = self.at_proxy(Method::GET, key).header(CALLER_HEADER, caller.to_string());
         let reply = send(request).await?.error_for_status().ok()?;
