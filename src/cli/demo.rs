@@ -14,6 +14,7 @@ use std::{
 use futures_util::future::try_join_all;
 use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::body::Incoming;
+use rlimit::Resource;
 use serde_json::json;
 use tokio::{
     net::TcpListener,
@@ -44,7 +45,7 @@ routes:
 "#;
 
 const SERVICE_LATENCY: Duration = Duration::from_millis(300);
-const STAMPEDE: usize = 1000;
+const LARGEST_STAMPEDE: u64 = 1000;
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 
 pub async fn run() -> Result<(), Error> {
@@ -140,11 +141,13 @@ impl Tour {
         self.step("Invoke it again", Method::GET, &product, 1).await?;
         self.step("Read customer 42 from the task", Method::GET, &customer(42), 1).await?;
         self.step("Read it again", Method::GET, &customer(42), 1).await?;
+        // Both ends of each reader's connection are in this process, and a container may allow it few.
+        let readers = LARGEST_STAMPEDE.min(Resource::NOFILE.get_soft()? / 3).try_into()?;
         self.step(
-            &format!("{STAMPEDE} readers of customer 7 at once"),
+            &format!("{readers} readers of customer 7 at once"),
             Method::GET,
             &customer(7),
-            STAMPEDE,
+            readers,
         )
         .await?;
         self.step("Invalidate customer 42", Method::DELETE, &customer(42), 1).await?;

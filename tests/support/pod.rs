@@ -28,7 +28,7 @@ pub fn command() -> Command {
     command_of(BINARY)
 }
 
-fn command_of(program: &str) -> Command {
+pub fn command_of(program: &str) -> Command {
     let mut command = Command::new(program);
     let is_setting = |name: &str| {
         let prefixes = ["DAPR_", "CACHE_ASIDE_", "APP_API_TOKEN", "OTEL_", "RUST_LOG", "NAMESPACE"];

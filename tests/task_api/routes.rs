@@ -145,3 +145,11 @@ fn the_demo_shows_a_stampede_that_costs_one_call() {
     assert_eq!((status, calls), (0, vec!["1", "0", "1", "1", "1", "0", "1", "0", "1"]), "{shown}");
     assert_mentions(&shown, &["curl"]);
 }
+
+#[test]
+fn the_demo_runs_where_few_files_may_be_open() {
+    let limited = ["-c", r#"ulimit -n 256 && exec "$0" demo"#, pod::BINARY];
+    let (shown, status) = outcome_of(pod::command_of("sh").args(limited));
+    assert_eq!(status, 0, "{shown}");
+    assert_mentions(&shown, &["85 readers"]);
+}
