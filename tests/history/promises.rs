@@ -15,9 +15,6 @@ const CLOCK_SLACK: Time = SECOND / 100;
 /// A load that is quicker than this cannot have outlasted its claim's term.
 const QUICK: Time = SECOND;
 
-/// A load that stored nothing answers its callers first, and its claim is released within this time.
-const RELEASE: Time = SECOND / 20;
-
 /// Each broken promise, in words. An `Eventual` read may trail another pod's write by `lag`.
 pub fn violations(calls: &mut [Call], faults: &[Injected], lag: Time) -> Vec<String> {
     calls.sort_unstable_by_key(|call| (call.key, call.caller, call.span.start));
@@ -126,7 +123,7 @@ impl<'a> History<'a> {
             first.overlaps(second)
                 && span.end - span.start < QUICK
                 && !self.faults.iter().any(|fault| fault.span.overlaps(span))
-                && !upsets.iter().any(|call| reach_of(call).overlaps(span) && is_another(call))
+                && !upsets.iter().any(|call| call.span.overlaps(span) && is_another(call))
         });
         unexplained.map(|pair| format!("1: two loads at once\n  by {pair:?}")).collect()
     }
@@ -150,13 +147,4 @@ fn must_see(read: &Call, seen: Seen, change: &Call, lag: Time) -> bool {
 /// A write, a refresh, or a read that failed or whose load was not stored.
 fn may_cost_a_load(call: &Call) -> bool {
     !matches!(call.event, Event::Read(Read::Eventual | Read::Strong, Some(seen)) if seen.is_stored)
-}
-
-fn reach_of(upset: &Call) -> Span {
-    match upset.event {
-        Event::Read(_, seen) if !seen.is_some_and(|seen| seen.is_stored) => {
-            Span { end: upset.span.end + RELEASE, ..upset.span }
-        }
-        _ => upset.span,
-    }
 }
